@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from shardwright.formats.images import plain_jpeg
+from shardwright.formats.images import depth, plain_jpeg
 from shardwright.formats.images.geometry import turned_boxes
 from shardwright.formats.images.headers import SIDEWAYS, BadImage, Header, jpeg_scan_start
 from shardwright.formats.images.resampling import shrunk
@@ -136,7 +136,10 @@ def decode(
         turned = orientation_of(image) if image_format == "tiff" else None
         load(image, data)
         orientation = turned or orientation_of(image)
-        plain = plain_colours(image, keep_depth)
+        # A PNG that needs no change has to stay as it was read, so that it keeps its bytes.
+        stays = keep_depth and (image_format, image.mode, image.size, orientation) == ("png", "RGB", target, 1)
+        low_bytes = not stays and depth.has_deep_colours(image, data) and depth.low_bytes(data)
+        plain = plain_colours(depth.eight_bit_colours(image, low_bytes) if low_bytes else image, keep_depth)
         if plain.size != target:
             # A reduced JPEG is rounded up to whole pixels, which the picture does not quite fill.
             plain = shrunk(plain, drafted[1][2:] if drafted else plain.size, target)
@@ -218,7 +221,7 @@ def plain_colours(image: Image.Image, keep_depth: bool) -> Image.Image:
     if keep_depth and image.mode.startswith("I;16") and "transparency" not in image.info:
         return image if image.mode == "I;16" else Image.fromarray(np.asarray(image).astype(np.uint16))
     if image.mode.startswith(("I", "F")):
-        return _eight_bit_grey(image)
+        return depth.eight_bit_grey(image)
     if image.has_transparency_data:
         colours = image.convert("RGBA")
         flat = Image.new("RGB", image.size, _WHITE)
@@ -227,13 +230,3 @@ def plain_colours(image: Image.Image, keep_depth: bool) -> Image.Image:
     if image.mode in ("RGB", "L"):
         return image
     return image.convert("L" if image.mode == "1" else "RGB")
-
-
-def _eight_bit_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey at 255, which turns nearly all of it white."""
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    full_scale = max(1.0 if image.mode == "F" else 65535.0, float(values.max()))
-    grey = np.rint(values.clip(0) * (255 / full_scale)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)

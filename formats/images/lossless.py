@@ -2,26 +2,23 @@
 
 import io
 import re
-import sys
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageSequence, JpegImagePlugin
+from PIL import Image, ImageSequence, JpegImagePlugin
 
-from shardwright.formats.images import decoding, png
+from shardwright.formats.images import decoding, depth, png
 from shardwright.formats.images.headers import METADATA, SIDEWAYS, BadImage, Size, jpeg_segments
 from shardwright.formats.sample import Reason
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _FULL_PALETTE = 3 * 256
 _KEPT_INFO = ("transparency", "icc_profile")
-# By the layout from which Pillow takes each value's high byte, the one from which it takes the low byte.
-_OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B" if sys.byteorder == "little" else ";16L"}
 # Where these formats give their depth: the bytes before it, and the most that stands for 8 bits.
 _DEPTH_MARKS = {"jpeg2000": (rb"\xff\x4f\xff\x51.{38}(.)", 7), "avif": (rb"pixi.{5}(.)", 8)}
 _NO_SUBSAMPLING, _HALF_ACROSS = 0, 1
-_NEW_SUBFILE_TYPE, _IS_OVERVIEW_OR_MASK, _SEPARATE_PLANES = 254, 0b101, 2
+_NEW_SUBFILE_TYPE, _IS_OVERVIEW_OR_MASK = 254, 0b101
 
 
 class Pixels(NamedTuple):
@@ -44,6 +41,11 @@ class Pixels(NamedTuple):
         image, low = (part and part.resize(size, Image.Resampling.NEAREST) for part in (self.image, self.low_bytes))
         assert image
         return Pixels(image, low, self.loss)
+
+    def plain(self) -> Image.Image:
+        """As 8-bit RGB, or 8-bit or 16-bit grey."""
+        image = depth.eight_bit_colours(self.image, self.low_bytes) if self.low_bytes else self.image
+        return decoding.plain_colours(image, keep_depth=True)
 
     def as_png(self) -> bytes:
         info = {name: self.image.info[name] for name in _KEPT_INFO if name in self.image.info}
@@ -109,23 +111,11 @@ def _low_bytes(image: Any, data: bytes) -> Image.Image | None:
             raise _unconvertible("colours of more than 8 bits")
     if kind == "ppm" and image.tile[0].codec_name != "raw" and image.tile[0].args[-1] > 255:
         raise _unconvertible("colours of more than 8 bits")
-    if kind == "tiff" and max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) == 16:
-        if image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == _SEPARATE_PLANES or image.mode == "CMYK":
-            raise _unconvertible("16-bit colours in planes or as CMYK")
-    elif kind != "png" or png.header_of(data).bits != 16:
+    if not depth.has_deep_colours(image, data):
         return None
-    with decoding.opened(data) as low:
-        if kind == "png" and png.header_of(data).colour == png.GREY_ALPHA:
-            low.tile = [tile._replace(args="RGBA") for tile in image.tile]  # type: ignore[attr-defined]
-            _, grey, _, alpha = low.split()
-            return Image.merge("RGBA", (grey, grey, grey, alpha))
-        low.tile = [tile._replace(args=_other_byte(tile.args)) for tile in image.tile]  # type: ignore[attr-defined]
-        low.load()
-        return low
-
-
-def _other_byte(layout: Any) -> Any:
-    return layout[:-4] + _OTHER_BYTE[layout[-4:]] if isinstance(layout, str) else (_other_byte(layout[0]), *layout[1:])
+    if (low := depth.low_bytes(data)) is None:
+        raise _unconvertible("16-bit colours in planes or as CMYK")
+    return low
 
 
 def _unconvertible(what: str) -> BadImage:

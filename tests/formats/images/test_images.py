@@ -116,13 +116,14 @@ def test_alpha_is_laid_over_white():
 def test_a_transparent_colour_becomes_white():
     colour = Image.frombytes("RGB", (2, 1), bytes([1, 2, 3, 4, 5, 6]))
     assert pixels(encoded(colour, "PNG", transparency=(1, 2, 3))).tolist() == [[[255] * 3, [4, 5, 6]]]
-    deep = Image.fromarray(np.array([[257, 514]], np.uint16))
-    assert pixels(encoded(deep, "PNG", transparency=257)).tolist() == [[255, 2]]
+    deep = Image.fromarray(np.array([[257, 514, 65535]], np.uint16))
+    assert pixels(encoded(deep, "PNG", transparency=257)).tolist() == [[255, 2, 255]]
 
 
 @pytest.mark.parametrize("image_format", ["PNG", "TIFF", "PPM"])
-def test_sixteen_bit_grey_is_scaled_not_clipped(image_format):
-    ramp = Image.fromarray((np.arange(256, dtype=np.uint16) * 257).reshape(16, 16))
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_sixteen_bit_grey_is_scaled_by_the_depth_that_it_uses(image_format, bits):
+    ramp = Image.fromarray(np.linspace(0, 2**bits - 1, 256).round().astype(np.uint16).reshape(16, 16))
     assert pixels(encoded(ramp, image_format)).ravel().tolist() == list(range(256))
 
 
