@@ -1,4 +1,4 @@
-"""Looking for one image or group in two splits. Their hashes are dealt into files that each fit in memory."""
+"""Finding an image, group or near-duplicate set in two splits. Hashes go into bucket files that fit in memory."""
 
 import os
 from collections.abc import Iterator
@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
+from shardwright.formats.dataset.stored import stored_fingerprints
 from shardwright.formats.sample import HASH, Numbers
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.field_values import with_groups
 
-IMAGE, GROUP = "image", "group"
+IMAGE, GROUP, NEAR_SET = "image", "group", "near-duplicate set"
 BUCKET_SAMPLES = 1_000_000
 _HALVES = np.dtype([("high", "<u8"), ("low", "<u8")])
 _ENTRY = np.dtype([("high", "<u8"), ("low", "<u8"), ("part", "<u4"), ("row", "<u4")])
@@ -25,10 +26,20 @@ class Spill(NamedTuple):
     #: The index column that has each sample's group, and the field to take from it if that is `fields`.
     group_column: str | None = None
     group_field: str | None = None
+    has_near_sets: bool = False
+
+    @property
+    def kinds(self) -> list[str]:
+        return [IMAGE] + [GROUP] * bool(self.group_column) + [NEAR_SET] * self.has_near_sets
+
+    @property
+    def columns(self) -> list[str]:
+        """Of the index, besides the fingerprints."""
+        return list(filter(None, [self.group_column])) + ["near_set"] * self.has_near_sets
 
 
 class Leak(NamedTuple):
-    """Images or groups that two splits share."""
+    """Images, groups or near-duplicate sets that two splits share."""
 
     what: str
     splits: tuple[int, int]
@@ -37,26 +48,26 @@ class Leak(NamedTuple):
     example: tuple[tuple[int, int], tuple[int, int]]
 
 
-def spill_groups(index_rows: pa.Table, part: int, spill: Spill) -> int:
+def spill_hashes(index_rows: pa.Table, part: int, spill: Spill) -> int:
     """Gives the number of samples that have a group."""
-    groups = columns.flat(groups_in(index_rows, spill))
-    codes, names = columns.coded(groups)
-    firsts = np.unique(codes, return_index=True)[1][groups.null_count > 0 :]
-    hashes = pa.array([xxh3_128_digest(name.encode()) for name in names.to_pylist()], HASH)
-    if len(hashes):
-        _spill(GROUP, hashes, firsts, part, spill)
-    return int(len(groups) - groups.null_count)
+    _spill(IMAGE, stored_fingerprints(index_rows), np.arange(len(index_rows)), part, spill)
+    if spill.has_near_sets:
+        _spill_sets(NEAR_SET, index_rows["near_set"], part, spill)
+    if spill.group_field:
+        rows = columns.put(index_rows.select(["fields"]), reason=None, detail=None, listed_fields=None)
+        return _spill_sets(GROUP, with_groups(rows, spill.group_field)["group"], part, spill)
+    return _spill_sets(GROUP, index_rows[spill.group_column], part, spill) if spill.group_column else 0
 
 
-def groups_in(index_rows: pa.Table, spill: Spill) -> pa.ChunkedArray:
-    if spill.group_field is None:
-        return index_rows[spill.group_column].cast(pa.string())
-    rows = columns.put(index_rows.select(["fields"]), reason=None, detail=None, listed_fields=None)
-    return with_groups(rows, spill.group_field)["group"]
-
-
-def spill_images(fingerprints: pa.Array, part: int, spill: Spill) -> None:
-    _spill(IMAGE, fingerprints, np.arange(len(fingerprints)), part, spill)
+def _spill_sets(what: str, sets: pa.ChunkedArray, part: int, spill: Spill) -> int:
+    """The first row of each set stands for it. Gives the number of rows that are in a set."""
+    codes, names = columns.coded(sets.cast(pa.string()))
+    firsts = np.unique(codes, return_index=True)[1][sets.null_count > 0 :]
+    if len(names):
+        _spill(
+            what, pa.array([xxh3_128_digest(name.encode()) for name in names.to_pylist()], HASH), firsts, part, spill
+        )
+    return int(len(sets) - sets.null_count)
 
 
 def _spill(what: str, fingerprints: pa.Array, rows: Numbers, part: int, spill: Spill) -> None:

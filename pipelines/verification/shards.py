@@ -24,7 +24,7 @@ from shardwright.formats.outputs import base, output_format
 from shardwright.formats.outputs.base import Run, Stored
 from shardwright.formats.sample import Numbers
 from shardwright.pipelines.verification.files import Problem, check_checksum, problem_from
-from shardwright.pipelines.verification.leaks import Spill, spill_groups, spill_images
+from shardwright.pipelines.verification.leaks import Spill, spill_hashes
 from shardwright.pipelines.verification.parts import Home, Part
 from shardwright.pipelines.verification.running import Progress
 from shardwright.storage import paths, read_spans
@@ -70,7 +70,7 @@ def check_part(
     url, label_column = paths.join(out, part.index_file.path), _LABEL_COLUMNS.get(contents.label_kind, "label")
     places = [column for home in part.homes for column in place_columns(home.format)]
     columnar = [home for home in part.homes if output_format(home.format).is_columnar]
-    groups = [spill.group_column] if spill and spill.group_column else []
+    groups = spill.columns if spill else []
     more = [name for name in (*groups, contents.target and "target") if name and name != label_column]
     more += [members_column(home.format) for home in columnar] + ["members_hash"] * bool(columnar)
     try:
@@ -88,10 +88,8 @@ def check_part(
     size = 0
     if not own.start:
         repeated, size = pc.fill_null(rows["repeat"], False).to_numpy(), part.index_file.bytes
-        with_group = spill_groups(rows, part.number, spill) if spill and groups else 0
+        with_group = spill_hashes(rows, part.number, spill) if spill else 0
         yield Totals(part.split, int(repeated.sum()), int(rows["size"].to_numpy()[~repeated].sum()), with_group)
-        if spill:
-            spill_images(stored_fingerprints(rows), part.number, spill)
         # Such a shard has one index file, and cannot be read from the middle.
         for home in columnar:
             yield _read_columns(out, home, rows, _expected(rows, contents))

@@ -76,7 +76,8 @@ def _problems(out: str, dataset: Dataset, run: Runner, scratch: str, group_by: s
     yield from check_fit(dataset)
     samples = sum(part.index_file.samples for part in parts)
     groups = _where_groups_are(dataset.settings.get("group_by"), group_by)
-    spill = Spill(scratch, samples // leaks.BUCKET_SAMPLES + 1, *groups) if len(dataset.splits) > 1 else None
+    buckets, has_near_sets = samples // leaks.BUCKET_SAMPLES + 1, dataset.near_duplicates is not None
+    spill = Spill(scratch, buckets, *groups, has_near_sets) if len(dataset.splits) > 1 else None
 
     jobs: list[Job] = [(check_offsets, (job, out)) for job in offsets_jobs(parts, sound)]
     jobs += [
@@ -105,8 +106,7 @@ def _problems(out: str, dataset: Dataset, run: Runner, scratch: str, group_by: s
     if spill:
         numbers = {name: number for number, name in enumerate(dataset.splits)}
         split_of_part = [numbers[part.split] for part in parts]
-        kinds = [leaks.IMAGE, leaks.GROUP] if spill.group_column else [leaks.IMAGE]
-        jobs += [(leaks.find_leaks, (n, what, spill, split_of_part)) for what in kinds for n in range(spill.buckets)]
+        jobs += [(leaks.find_leaks, (n, what, spill, split_of_part)) for what in spill.kinds for n in range(buckets)]
     results = list(run(jobs))
     yield from (changed := _of_type(Problem, results))
     yield from _leaks(out, parts, _of_type(Leak, results))

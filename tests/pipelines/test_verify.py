@@ -291,6 +291,15 @@ def test_a_group_in_two_splits(out):
     assert "(groups in both splits: 1)" in problems(out)["index/valid-00000.parquet"]
 
 
+def test_a_near_duplicate_set_in_two_splits(out):
+    change_description(out, lambda dataset: dataset.update(near_duplicates={}))
+    change_index(out, INDEX, lambda rows: [row.update(near_set=2**63 + 5) for row in rows[:2]])
+    change_index(out, "index/valid-00000.parquet", lambda rows: rows[1].update(near_set=2**63 + 6))
+    assert problems(out) == {}
+    change_index(out, "index/valid-00000.parquet", lambda rows: rows[1].update(near_set=2**63 + 5))
+    assert "(near-duplicate sets in both splits: 1)" in problems(out)["index/valid-00000.parquet"]
+
+
 @pytest.mark.parametrize("share", [3, 1000])
 def test_a_shard_that_several_jobs_read(joined, tmp_path, monkeypatch, share):
     monkeypatch.setattr(verify_verdict, "_SMALLEST_SHARE", share)
