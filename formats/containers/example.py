@@ -11,6 +11,8 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+import numpy as np
+import pyarrow as pa
 
 _BYTES, _FLOATS, _INTEGERS = b"\x0a", b"\x12", b"\x1a"
 _FIRST, _SECOND = b"\x0a", b"\x12"
@@ -20,8 +22,10 @@ _FLOAT32_MAX = 3.4e38
 _FLOAT32_WHOLE = range(-(1 << 24), (1 << 24) + 1)
 
 #: What a JSON value can be. A field's type is the narrowest that holds every kind of value it has.
-VALUE_KINDS = ("int", "large int", "float", "text", "json", "empty list")
+VALUE_KINDS = ("int", "large int", "float", "text", "json", "empty list", "double")
 _LIST = 8
+#: An Example's floats have 32 bits. A field that needs more has a second feature with this suffix, as JSON text.
+EXACT = ":exact"
 
 
 @lru_cache(maxsize=1 << 14)
@@ -108,9 +112,23 @@ def _scalar_kinds(values: list[Any]) -> set[int]:
         if kind in (int, bool, float):
             numbers = [value for value in values if type(value) is kind]
             names |= {_number_kind(min(numbers)), _number_kind(max(numbers))}
+            if kind is float and not _fit_float32(numbers):
+                names.add("double")
         else:
             names.add("text" if kind is str else "json")
     return set(map(VALUE_KINDS.index, names))
+
+
+def _fit_float32(numbers: list[float]) -> bool:
+    """Whether each is a 32-bit float or, like 23.45, is what the nearest one prints as."""
+    with np.errstate(over="ignore"):
+        given, narrow = np.array(numbers), np.array(numbers, np.float32)
+    printed = pa.array(narrow).cast(pa.string()).cast(pa.float64()).to_numpy()
+    return bool(((narrow == given) | (printed == given)).all())
+
+
+def has_doubles(kinds: set[int]) -> bool:
+    return any(VALUE_KINDS[kind % _LIST] == "double" for kind in kinds)
 
 
 def _number_kind(number: float) -> str:
@@ -122,7 +140,7 @@ def _number_kind(number: float) -> str:
 def field_type(kinds: set[int]) -> str:
     """JSON text holds whatever no plain feature would hold unharmed, such as large integers among floats."""
     lists = {kind >= _LIST or VALUE_KINDS[kind] == "empty list" for kind in kinds}
-    names = {VALUE_KINDS[kind % _LIST] for kind in kinds} - {"empty list"}
+    names = {VALUE_KINDS[kind % _LIST] for kind in kinds} - {"empty list", "double"}
     for plain, holds in (("text", {"text"}), ("int", {"int", "large int"}), ("float", {"int", "float"})):
         if len(lists) == 1 and names <= holds:
             return f"{plain}-list" if lists.pop() else plain
