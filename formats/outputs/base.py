@@ -1,7 +1,7 @@
 """What an output format offers, and helpers that the formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -116,6 +116,8 @@ class Survey(NamedTuple):
     label_counts: Mapping[int, int]
     #: How many have members other than a mask.
     with_members: int = 0
+    #: The fields with a value that a 32-bit float would round.
+    double_fields: Sequence[str] = ()
 
 
 class Faces(NamedTuple):
@@ -236,11 +238,19 @@ def targets(rows: pa.Table) -> NDArray[np.float32]:
     return found
 
 
-def field_name(name: str, contents: Contents | None = None) -> str:
-    """The name under which one of the input's other fields is written, clear of the names that have a meaning."""
+def field_name(name: str, contents: Contents | None = None, others: Container[str] = ()) -> str:
+    """The name under which one of the input's other fields is written, clear of reserved names and other fields."""
     if contents and name == contents.target and name in ("label", "labels") and contents.label_kind == "none":
         return name
-    return f"field_{name}" if name in _OWN_NAMES or (name == MASK and contents and contents.mask) else name
+    if name in _OWN_NAMES or (name == MASK and contents and contents.mask):
+        return prefixed(name, others or (contents.fields if contents else ()))
+    return name
+
+
+def prefixed(name: str, others: Container[str]) -> str:
+    while (name := f"field_{name}") in others:
+        pass
+    return name
 
 
 def dali_index_path(shard_path: str) -> str:
@@ -255,6 +265,7 @@ def renamed_fields(fields: pa.ChunkedArray, contents: Contents) -> list[bytes | 
         fields, rf'"({"|".join([*_OWN_NAMES, *[MASK] * bool(contents.mask)])})"\s*:|^{{\s*}}'
     )
     for row in pc.indices_nonzero(suspects).to_pylist():
-        renamed = {field_name(name, contents): value for name, value in decode_fields(texts[row]).items()}
+        given = decode_fields(texts[row])
+        renamed = {field_name(name, contents, given): value for name, value in given.items()}
         texts[row] = msgspec.json.encode(renamed) if renamed else None
     return texts

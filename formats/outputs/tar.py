@@ -35,7 +35,8 @@ class TarWriter(RecordWriter):
         if contents.has_json:
             texts[b"json"] = _descriptions(rows, contents)
         if contents.has_captions:
-            texts[b"txt"] = [captions[0].encode() if captions else b"" for captions in base.values(rows, "captions")]
+            firsts = (captions[0] if captions else "" for captions in base.values(rows, "captions"))
+            texts[b"txt"] = [b"" if caption.isspace() else caption.encode() for caption in firsts]
         self._sizes = {contents.image_extension.encode(): rows["size"].to_numpy()}
         self._sizes |= {extension: np.fromiter(map(len, some), np.int64) for extension, some in texts.items()}
         lengths = {extension: _member_length(sizes) for extension, sizes in self._sizes.items()}
@@ -108,7 +109,7 @@ class TarWriter(RecordWriter):
 
 
 def _header_unless_empty(name: bytes, size: int) -> bytes:
-    """open_clip 3 skips a sample without .txt, but trains on an empty one."""
+    """open_clip skips a sample without .txt, but trains on an empty one."""
     return ustar.header(name, size) if size else b""
 
 
@@ -233,9 +234,8 @@ class TarFormat(OutputFormat):
         return f'webdataset.WebDataset({pattern!r}, shardshuffle=100).decode("pil")'
 
     def settle(self, contents: Contents, survey: Survey) -> Contents:
-        # Image-text trainers go by the member. Readers of labelled data do better with the same members throughout.
-        is_left_out = contents.label_kind == "none" and survey.without_caption > 0
-        return msgspec.structs.replace(contents, lacks_captions=is_left_out, has_members=survey.with_members > 0)
+        lacks_captions = survey.without_caption > 0
+        return msgspec.structs.replace(contents, lacks_captions=lacks_captions, has_members=survey.with_members > 0)
 
     def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
         """Each member has a header and is padded, and a caption is in two of them."""
@@ -245,10 +245,6 @@ class TarFormat(OutputFormat):
     def can_mix(self, old: Contents, new: Contents) -> bool:
         members = attrgetter("label_kind", "target", "has_json", "has_captions", "lacks_captions", "image_extension")
         return members(old) == members(new) and bool(old.mask) == bool(new.mask)
-
-    def notes(self, contents: Contents, survey: Survey) -> Iterator[str]:
-        if (count := survey.without_caption) and not contents.lacks_captions:
-            yield f"{count:,} samples have an empty .txt, which open_clip 3 would train on. --label none leaves it out."
 
 
 FORMAT = TarFormat()

@@ -58,7 +58,7 @@ def without_loss(data: bytes, source: str, turn: int | None, shorter_side: int |
     how, small = f"with {pixels.loss}" if pixels.loss else "without loss", decoding.reduced(size, shorter_side)
     if small != size:
         how = f"resized and {how}" if pixels.loss else "resized"
-        stored = decoding.encode(shrunk(decoding.plain_colours(pixels.image, keep_depth=True), size, small), "png")
+        stored = decoding.encode(shrunk(pixels.plain(), size, small), "png")
     else:
         stored = pixels.as_png()
     remarks = ((Remark.CONVERTED, f"{source} to png, {how}"),) if source != "png" or pixels.loss else ()

@@ -1,52 +1,78 @@
-"""What ReadDataset does for an input that is a build: it skips other splits' shards, and asks the index."""
+"""Inputs that are builds. Their index has what the shards cannot hold, or hold only rounded."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from shardwright.formats.dataset.description import File, dataset_as_of
+from shardwright.formats.dataset.description import Contents, Dataset, File, dataset_as_of
 from shardwright.formats.dataset.stored import place_columns, read_index_part
 from shardwright.formats.inputs.base import Chunk, ReadPlan
 from shardwright.formats.inputs.labels import is_pixel_name
 from shardwright.formats.outputs import output_format
+from shardwright.formats.outputs.base import OutputFormat, field_name
 from shardwright.formats.sample import SampleRow, decode_fields, encode_fields
 from shardwright.formats.scratch_file import ScratchFile
 from shardwright.formats.split_names import usual_split
-from shardwright.storage import paths
+from shardwright.storage import paths, store_for
 from shardwright.transforms.steps.history.series import input_builds
 
 
+def with_index(plan: ReadPlan, *, wants_ids: bool = False) -> ReadPlan:
+    """wants_ids: also where the samples' identities are all that the index adds."""
+    shards = {
+        paths.join(folder, shard.path): (folder, dataset.created, split, name, number)
+        for folder, dataset in input_builds([plan])
+        for name in dataset.formats
+        if _index_adds(output_format(name), dataset.contents, wants_ids) and _has_index(folder, dataset)
+        for split, described in dataset.splits.items()
+        for number, shard in enumerate(described.shards[name])
+    }
+    chunks = [_WithIndex(chunk, *shards[url]) if (url := _url_of(chunk)) in shards else chunk for chunk in plan.chunks]
+    return replace(plan, chunks=chunks)
+
+
 def for_samples(plan: ReadPlan, splits: Sequence[str]) -> ReadPlan:
-    """splits: those that are wanted, or none for all."""
+    """For ReadDataset, which skips the shards of other splits. splits: those that are wanted, or none for all."""
     builds, wanted = input_builds([plan]), set(map(usual_split, splits))
     # Where a split is missing all are read, and the error lists those that there are.
     skips = wanted and all(wanted <= set(map(usual_split, build.dataset.splits)) for build in builds)
-    shards = {
-        paths.join(folder, shard.path): (folder, dataset.created, split, name, number)
+    skipped = {
+        paths.join(folder, shard.path)
         for folder, dataset in builds
         for split, described in dataset.splits.items()
-        for name, some in described.shards.items()
-        for number, shard in enumerate(some)
+        if skips and usual_split(split) not in wanted
+        for shard in chain.from_iterable(described.shards.values())
     }
-    chunks: list[Chunk] = []
-    for chunk in plan.chunks:
-        if (file := getattr(chunk, "file", None)) is None or file.url not in shards:
-            chunks.append(chunk)
-            continue
-        folder, created, split, name, number = shards[file.url]
-        if not skips or usual_split(split) in wanted:
-            is_whole = output_format(name).holds_keys
-            chunks.append(chunk if is_whole else _WithIndex(chunk, folder, created, split, name, number))
-    return replace(plan, chunks=chunks)
+    chunks = [chunk for chunk in plan.chunks if _url_of(chunk) not in skipped]
+    return with_index(replace(plan, chunks=chunks), wants_ids=True)
+
+
+def _url_of(chunk: Chunk) -> str:
+    return getattr(getattr(chunk, "file", None), "url", "")
+
+
+def _index_adds(output: OutputFormat, contents: Contents, wants_ids: bool) -> bool:
+    if not output.holds_keys:
+        return wants_ids or contents.has_json
+    return output.has_typed_fields and any(
+        field.type.startswith(("int", "float")) for field in contents.fields.values()
+    )
+
+
+def _has_index(folder: str, dataset: Dataset) -> bool:
+    """Shards are often copied with dataset.json alone."""
+    first = next(iter(dataset.splits.values())).index[0]
+    return store_for(folder).stat(paths.join(folder, first.path)) is not None
 
 
 @dataclass(frozen=True)
 class _WithIndex:
-    """Of a format whose records hold only an image and a label. The index has the ids, captions and fields."""
+    """A chunk of a build's shard, whose rows are completed from the index."""
 
     chunk: Chunk
     folder: str
@@ -61,7 +87,8 @@ class _WithIndex:
 
     def read(self, scratch: ScratchFile) -> Iterator[SampleRow]:
         dataset = dataset_as_of(self.folder, self.created)
-        files, target = dataset.splits[self.split].index, dataset.contents.target
+        files = dataset.splits[self.split].index
+        restore = _restore_numbers if output_format(self.format_name).holds_keys else _complete
         columns = tuple(place_columns(self.format_name)[:2])
         first_place = partial(_first_place, self.folder, columns)
         entries: dict[tuple[int, int], Any] = {}
@@ -73,12 +100,22 @@ class _WithIndex:
                         part = bisect_right(files, place, key=first_place) - 1
                         entries = _entries(self.folder, columns, files[max(part, 0)])
                     if place in entries:
-                        _complete(row, entries[place], target)
+                        restore(row, entries[place], dataset.contents)
                 yield row
 
 
-def _complete(row: SampleRow, entry: tuple[Any, ...], target: str | None) -> None:
-    identity, captions, text = entry
+def _restore_numbers(row: SampleRow, entry: tuple[Any, ...], contents: Contents) -> None:
+    """A typed field gives 0.1 back as 0.10000000149, true as 1, and 2 among floats as 2.0."""
+    indexed = decode_fields(entry[2])
+    indexed |= {field_name(name, contents): value for name, value in indexed.items() if name != row.target_field}
+    row.fields = encode_fields({name: indexed.get(name, value) for name, value in decode_fields(row.fields).items()})
+    if isinstance(target := indexed.get(row.target_field or ""), float):
+        row.target = target
+
+
+def _complete(row: SampleRow, entry: tuple[Any, ...], contents: Contents) -> None:
+    """For a record that holds only an image and a label."""
+    (identity, captions, text), target = entry, contents.target
     fields = decode_fields(row.fields) | decode_fields(text.encode() if text else None)
     row.identity, row.captions, row.fields = identity, captions, encode_fields(fields)
     row.pixel_fields = sorted(x for x in fields if is_pixel_name(x) and not isinstance(fields[x], str | None)) or None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from shardwright.formats.containers.example import field_type
+from shardwright.formats.containers.example import field_type, has_doubles
 from shardwright.formats.dataset.description import Contents, FieldType, Masks
 from shardwright.formats.images.check import extension_of
 from shardwright.formats.images.mask_layouts import common_layout
@@ -45,8 +45,9 @@ def contents_of(tally: Tally, label_kind: LabelKind, samples: int, settings: Set
         target=next(iter(targets), None),
         features=settings.features,
     )
+    survey = _survey(tally, contents)._replace(double_fields=[name for name in kinds if has_doubles(kinds[name])])
     for output in outputs:
-        contents = output.settle(contents, _survey(tally, contents))
+        contents = output.settle(contents, survey)
     return contents
 
 
