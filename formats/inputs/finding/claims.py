@@ -88,9 +88,11 @@ def kinds_of_named(files: list[InputFile], options: ReadOptions) -> dict[str, st
         is_of_splits = extension_of(file.name) == "txt" and (split_of_file(file.name) or "split" in file.name.lower())
         if stem_of(file.url) in stems or (kinds and NEVER_INPUTS.fullmatch(file.name) and not is_of_splits):
             continue
-        if options.kind is None or options.kind == "folder":
+        # A list or a JSON object may name its images without their extensions.
+        may_be_table = file.size and unpacked_extension(file.name) in ("txt", "json")
+        if options.kind == "folder" or not (options.kind or may_be_table):
             raise _unrecognised(file, head_of(file.url))
-        kinds[file.url] = options.kind
+        kinds[file.url] = options.kind or "table"
     return kinds
 
 
@@ -123,13 +125,24 @@ def claimed(entries: Iterable[Entry], root: str, options: ReadOptions, *, lists:
         files = [file for file in files if extension_of(file.name) != "parquet" or stem_of(file.url) not in archives]
     kinds = _kinds_of(files, options.kind, _FOLDER_KINDS)
     found = without_side_files([(kind, file) for kind, file in zip(kinds, files) if kind])
-    if tables := [file for kind, file in found if kind == "table"]:
-        # Importing the table reader takes 0.07 s, 6% of a build of 100 photos.
-        from shardwright.formats.inputs.table.plan import listing_images
+    listing = _listing_images([file for kind, file in found if kind == "table"], options)
+    return [(kind, file) for kind, file in found if kind != "table" or file in listing]
 
-        listing = set(listing_images(tables, options))
-        found = [(kind, file) for kind, file in found if kind != "table" or file in listing]
-    return found
+
+def tables_among(entries: Iterable[Entry], root: str, options: ReadOptions) -> Found:
+    """For files that no kind claims, as any JSON object may be a table."""
+    files = [input_file(entry, root) for entry in entries]
+    listing = _listing_images(files, options)
+    return [("table", file) for file in files if file in listing]
+
+
+def _listing_images(tables: Sequence[InputFile], options: ReadOptions) -> set[InputFile]:
+    if not tables:
+        return set()
+    # Importing the table reader takes 0.07 s, 6% of a build of 100 photos.
+    from shardwright.formats.inputs.table.plan import listing_images
+
+    return set(listing_images(tables, options))
 
 
 def _may_be_input(name: str) -> bool:

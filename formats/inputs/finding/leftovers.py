@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from shardwright.formats.dataset.description import is_build
 from shardwright.formats.inputs import INPUT_KINDS
 from shardwright.formats.inputs.base import InputFile, ReadPlan
 from shardwright.formats.inputs.finding.searching import Search
 from shardwright.formats.inputs.paired.inventory import key_of, lies_in
-from shardwright.formats.inputs.reading.files import extension_of, read_heads, stem_of
+from shardwright.formats.inputs.reading.files import extension_of, read_heads, stem_of, with_parent
 from shardwright.formats.inputs.reading.unused import NOT_READ, holds_no_data
 from shardwright.formats.split_names import TRAIN, nearest_split, split_of_file, split_of_folder
 from shardwright.formats.spread import spread
@@ -25,11 +26,13 @@ def leftovers_of(search: Search, plan: ReadPlan, inputs: Sequence[InputFile]) ->
     used = {*plan.locations, *(file.url for file in plan.companions)}
     is_packed = all(INPUT_KINDS[kind].is_archive or kind == "laion" for kind in plan.kinds)
     stems, said = {stem_of(file.url) for file in inputs if is_packed}, "\n".join(plan.notes)
+    built = tuple(f"{folder}/" for folder in search.folders if is_packed and _is_format_folder(folder))
     reasons = {
         entry.url: _why(entry)
         for entry in search.passed_over
         if not (entry.url in used or holds_no_data(paths.name(entry.url)) or stem_of(entry.url) in stems)
         and entry.url not in said
+        and not entry.url.startswith(built)
     }
     if inputs and not is_packed and not search.options.kind and not any(file.split for file in inputs):
         _refuse_lists_of_splits(list(reasons), search, inputs[0])
@@ -37,6 +40,11 @@ def leftovers_of(search: Search, plan: ReadPlan, inputs: Sequence[InputFile]) ->
         unlisted = search.images if is_packed else _unlisted(search, plan, inputs)
         reasons |= dict.fromkeys(unlisted, "no input lists the images in it; name it as a further input to add them")
     return reasons
+
+
+def _is_format_folder(folder: str) -> bool:
+    """Such as OUT/tfrecord, whose other files only repeat dataset.json."""
+    return paths.name(folder) in INPUT_KINDS and any(map(is_build, with_parent(folder)[1:]))
 
 
 def _refuse_lists_of_splits(unused: list[str], search: Search, file: InputFile) -> None:

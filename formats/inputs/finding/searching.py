@@ -17,23 +17,26 @@ from shardwright.formats.inputs.finding.claims import (
     folder_claims,
     input_file,
     kinds_of_named,
+    tables_among,
 )
 from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.masks.find import NO_MASKS, has_mask_word
 from shardwright.formats.inputs.paired.partners import subject_of
-from shardwright.formats.inputs.reading.files import extension_of, is_image_name
+from shardwright.formats.inputs.reading.files import extension_of, is_image_name, read_heads
 from shardwright.formats.inputs.reading.survey import METADATA_FILES, Survey
 from shardwright.formats.inputs.reading.unused import holds_no_data
 from shardwright.formats.litter import is_litter
 from shardwright.formats.split_names import split_named, split_of_file, split_of_folder
+from shardwright.formats.text import preview_text
 from shardwright.storage import Entry, paths, store_for
 from shardwright.storage.errors import DataError, UsageError
 
 _BUILD_FORMATS = {"tar": ".tar", "tfrecord": ".tfrecords", "parquet": ".parquet", "recordio": ".rec"}
 # Up to this many images beside archives are previews, not a second dataset.
 _STRAY_IMAGES = 4
-_MOST_LISTS = 16
+_MOST_LISTS, _NAMES_IN_A_TABLE = 16, 16
 _NUMBERED_PIECE = re.compile(r"(.*[-_ ])?(video|seq(uence)?|part|batch|chunk|images?|imgs?)[-_ ]?\d+", re.IGNORECASE)
+_ID_AND_FILE = re.compile(r"[\w-]+[ \t,;]+(.*\S)")
 _TABLE_NAME = re.compile(r"(train|val|valid|test)([-_]?labels)?\.csv|labels\.csv", re.IGNORECASE)
 
 
@@ -110,7 +113,8 @@ class Search:
             survey.look(folder, thorough=True)
             survey.files += [entry for entry in survey.beside if has_exports and extension_of(entry.url) == "json"]
             found = self._claims(survey, root)
-        found = found or self._lists_in(survey, root)
+        indexes = [] if found else self._indexes_in(survey, root)
+        found = found or indexes or self._lists_in(survey, root)
         if not found:
             if options.kind or (not survey.images and (survey.files or survey.builds) and not among_others):
                 raise _nothing_in(folder, survey, options)
@@ -118,7 +122,7 @@ class Search:
         kind, file = _of_one_kind(folder, found)[0]
         if INPUT_KINDS[kind].takes_folders:
             return [(kind, whole)]
-        is_chosen = options.kind or options_given(options).keys() - set(INPUT_KINDS["folder"].options)
+        is_chosen = indexes or options.kind or options_given(options).keys() - set(INPUT_KINDS["folder"].options)
         if not is_chosen and _images_are_a_choice(found, survey):
             raise UsageError(
                 f"{folder} holds both image folders and {file.name} ({INPUT_KINDS[kind].description}).\n"
@@ -143,6 +147,19 @@ class Search:
         wanted = options_given(self.options).keys()
         return [each for each in found if wanted <= set(INPUT_KINDS[each[0]].options)] or found
 
+    def _indexes_in(self, survey: Survey, root: str) -> Found:
+        """Lists of ids and files, such as CUB's images.txt, that have the labels in another list."""
+        texts = [input_file(entry, root) for entry in survey.files if extension_of(entry.url) == "txt"]
+        if not 1 < len(texts) <= _MOST_LISTS or self.options.kind not in (None, "table"):
+            return []
+        indexes = []
+        for file, head in zip(texts, read_heads([file.url for file in texts])):
+            if (line := _ID_AND_FILE.match(preview_text(head))) and is_image_name(line[1]):
+                from shardwright.formats.inputs.table.plan import has_joined_labels  # Few folders need its import.
+
+                indexes += [("table", file)] if has_joined_labels(file, self.options) else []
+        return indexes
+
     def _lists_in(self, survey: Survey, root: str) -> Found:
         """Where the folders give no labels, files that are not inputs at first sight may."""
         subjects = {tuple(filterfalse(split_of_folder, subject_of(folder))) for folder in survey.images}
@@ -161,8 +178,17 @@ class Search:
         tables = [entry for entry in files if entry.size and _TABLE_NAME.fullmatch(paths.name(entry.url))]
         found = [("table", input_file(entry, root)) for entry in tables]
         found = found or claimed(texts, root, replace(self.options, kind="table"), lists=True)
+        objects = [entry for entry in files if extension_of(entry.url) == "json"]
+        found = found or ([] if objects[_MOST_LISTS:] else self._json_tables(objects, survey, root))
         splits = {file.split for _, file in found}
         return found if len(found) == 1 or (len(splits) == len(found) and None not in splits) else []
+
+    def _json_tables(self, entries: list[Entry], survey: Survey, root: str) -> Found:
+        """A file of settings may name an image or two as well."""
+        enough = min(sum(map(len, survey.images.values())) // 2 + 2, _NAMES_IN_A_TABLE)
+        texts = (preview_text(head).split('"') for head in read_heads([entry.url for entry in entries]))
+        listing = (entry for entry, words in zip(entries, texts) if sum(map(is_image_name, words)) >= enough)
+        return tables_among(listing, root, self.options)
 
     def may_hold_masks(self, folder: str) -> bool:
         top = max((top for top in self.folders if folder.startswith(top)), key=len, default=folder)
@@ -172,7 +198,11 @@ class Search:
 def _class_names(survey: Survey) -> set[str]:
     """Of the folders of images, those not named for a split or for what they hold, as train/ and masks/ are."""
     names = set(filterfalse(_NUMBERED_PIECE.fullmatch, map(paths.name, survey.images)))
-    return {name for name in names if not split_of_folder(name) and not all(map(split_of_folder, subject_of(name)))}
+    return {
+        name
+        for name in names
+        if not (split_of_folder(name) or split_of_file(name) or all(map(split_of_folder, subject_of(name))))
+    }
 
 
 def _images_are_a_choice(found: Found, survey: Survey) -> bool:

@@ -7,6 +7,7 @@ from itertools import product
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions, ReadPlan
 from shardwright.formats.inputs.folder.chunk import FolderChunk
+from shardwright.formats.inputs.folder.listed_labels import ChunkWithLists, find_label_lists
 from shardwright.formats.inputs.folder.side_files import (
     ChunkWithSplits,
     listed_splits,
@@ -18,10 +19,10 @@ from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.masks.find import NO_MASKS, Masks, find_masks, has_mask_word
 from shardwright.formats.inputs.paired.chunk import missing_from_lists
 from shardwright.formats.inputs.paired.gather import gather
-from shardwright.formats.inputs.paired.inventory import IMAGES
+from shardwright.formats.inputs.paired.inventory import IMAGES, lies_in
 from shardwright.formats.inputs.reading.files import is_folder_name, is_image_name
 from shardwright.formats.inputs.reading.survey import list_folder
-from shardwright.formats.inputs.reading.unused import NOT_READ, holds_no_data, report_unused
+from shardwright.formats.inputs.reading.unused import NOT_READ, FixedRows, holds_no_data, report_unused
 from shardwright.formats.split_names import TRAIN, told_apart
 from shardwright.formats.spread import spread
 from shardwright.storage import paths
@@ -58,20 +59,32 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     others = {url for tree in trees if not tree.downloaded for url in tree.others if not holds_no_data(paths.name(url))}
     selection = None
     if not options.kind and not any(tree.split or tree.split_folders for tree in trees):
-        if selection := listed_splits(files, trees, others):
+        needs_labels = options.label != NO_LABEL and not (
+            masks.sources or any(tree.classes or tree.has_captions for tree in trees)
+        )
+        if selection := listed_splits(files, trees, others, needs_labels=needs_labels):
             others -= selection.used
             result.locations += sorted(selection.used)
             result.notes += selection.notes
             result.chunks += missing_from_lists(selection)
         else:
-            refuse_unread_splits(others)
+            refuse_unread_splits(trees, others)
+    lists: dict[str, str] = {}
     if not (options.kind or options.label == NO_LABEL or masks.sources):
+        lists, missing = find_label_lists(trees, others)
+        others -= set(lists.values())
+        result.locations += lists.values()
+        result.notes += [f"The labels of {folder} come from {url}." for folder, url in lists.items()]
+        result.chunks += [FixedRows(missing)] if missing else []
         refuse_unread_annotations(trees, others)
     for chunk in chunks:
         folders = [(chunk.root + x)[:-1] for x in chunk.folders] + [
             paths.parent(chunk.root + x) for x in chunk.images[:1]
         ]
         masked = masks.around(chunk, folders, required=options.label != NO_LABEL)
+        if lists:
+            labels = next((url for top, url in lists.items() if lies_in(folders[0], top)), None)
+            masked = ChunkWithLists(masked, labels, chunk.roles, chunk.size)
         result.chunks.append(ChunkWithSplits.of(masked, selection, folders) if selection else masked)
     result.notes += [*_joined_splits(trees), *masks.notes]
     report_unused(result, dict.fromkeys(others, NOT_READ) | masks.unused)

@@ -13,10 +13,10 @@ from shardwright.formats.inputs.masks.attach import samples_of
 from shardwright.formats.inputs.paired.gather import gather
 from shardwright.formats.inputs.paired.inventory import IMAGES, key_of, lies_in
 from shardwright.formats.inputs.paired.lists import Selection, give_split
-from shardwright.formats.inputs.reading.files import extension_of, read_heads, read_text
+from shardwright.formats.inputs.reading.files import extension_of, head_of, is_image_name, read_heads, read_text
 from shardwright.formats.sample import SampleRow
 from shardwright.formats.scratch_file import ScratchFile
-from shardwright.formats.split_names import TRAIN, split_of_file, usual_split
+from shardwright.formats.split_names import TRAIN, split_of_file, split_of_folder, usual_split
 from shardwright.formats.spread import spread
 from shardwright.formats.text import preview_text
 from shardwright.storage import paths
@@ -49,13 +49,21 @@ class ChunkWithSplits(NamedTuple):
             yield give_split(sample, given.get(key_of(name), other))
 
 
-def listed_splits(files: Sequence[InputFile], trees: Sequence[Tree], others: set[str]) -> Selection | None:
+def listed_splits(
+    files: Sequence[InputFile], trees: Sequence[Tree], others: set[str], *, needs_labels: bool
+) -> Selection | None:
     """From lists of images such as Food-101's meta/train.txt and meta/test.txt, if there are any."""
     lists = {url: x for url in sorted(others) if extension_of(url) == "txt" and (x := split_of_file(paths.name(url)))}
+    # list_eval_partition.txt has the split of every image.
+    lists = {url: split for url, split in lists.items() if "partition" not in paths.name(url).lower()}
     keys = {key_of(name) for tree in trees for name in tree.some_images}
-    named = (line.split()[0] for url in lists for line in read_text(url).splitlines() if line.strip())
-    if keys.isdisjoint(key_of(re.split(r"[/\\]", path)[-1]) for path in named):
+    lines = ((url, line.split()) for url in lists for line in read_text(url).splitlines() if line.strip())
+    named = {url: words for url, words in lines if key_of(re.split(r"[/\\]", words[0])[-1]) in keys}
+    if not named:
         return None
+    for url, words in named.items():
+        if words[1:] and needs_labels and not any(map(is_image_name, words[1:])):
+            raise _unread(url, "give the images' labels")
     inventory = gather(files, IMAGES).inventory
     selection = Selection(inventory, inventory.having(IMAGES))
     splits = selection.in_lists(lists)
@@ -70,11 +78,17 @@ def listed_splits(files: Sequence[InputFile], trees: Sequence[Tree], others: set
     return selection
 
 
-def refuse_unread_splits(others: set[str]) -> None:
+def refuse_unread_splits(trees: Sequence[Tree], others: set[str]) -> None:
     """For trees without splits. Splitting them anew would put the test images in train."""
-    for url in sorted(others):
-        if extension_of(url) in _DATA and _SPLITS_NAME.search(paths.name(url)):
+    keys = {key_of(name) for tree in trees for name in tree.some_images}
+    for url in sorted(url for url in others if extension_of(url) in _DATA):
+        is_held_out = extension_of(url) == "json" and split_of_folder(paths.name(url)[:-5]) not in (None, TRAIN)
+        if _SPLITS_NAME.search(paths.name(url)) or (is_held_out and _mentions(preview_text(head_of(url)), keys)):
             raise _unread(url, "give the images' splits")
+
+
+def _mentions(text: str, keys: set[str]) -> bool:
+    return len(keys.intersection(re.findall(rf"[\w-]{{{_SHORTEST_ID},}}", text))) > min(len(keys) / 2, _CHANCE_MATCHES)
 
 
 def refuse_unread_annotations(trees: Sequence[Tree], others: set[str]) -> None:
@@ -95,7 +109,7 @@ def refuse_unread_annotations(trees: Sequence[Tree], others: set[str]) -> None:
                 (is_for_each and key_of(paths.name(url)) in keys)
                 or _ANNOTATION_NAME.search(url[len(tree.root) :])
                 or any(name in text for name in tree.some_images[:_FILES_TRIED])
-                or len(keys.intersection(re.findall(rf"[\w-]{{{_SHORTEST_ID},}}", text))) > by_chance
+                or _mentions(text, keys)
             )
             if is_evident and text.strip() and extension_of(url) in ("", *_DATA):
                 raise _unread(url, "describe the images")

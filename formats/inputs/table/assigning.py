@@ -122,11 +122,7 @@ def _is_id(draft: _Draft, name: str) -> bool:
 def _caption_columns(free: Mapping[str, Column], options: ReadOptions) -> list[str]:
     if options.caption_field:
         return list(filter(None, [names.column_called(free, options.caption_field)]))
-    texts = [
-        name
-        for name, column in free.items()
-        if all(isinstance(x, str) for value in column.values for x in (value if isinstance(value, list) else [value]))
-    ]
+    texts = [name for name, column in free.items() if all(isinstance(item, str) for item in column.items)]
     possible = (free[name] for name in names.named(texts, *names.POSSIBLE_CAPTIONS))
     return (
         names.named(texts, *names.CAPTIONS)[:1]

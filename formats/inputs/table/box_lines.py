@@ -52,5 +52,5 @@ def open_box_lines(file: InputFile, blocks: Sequence[Block]) -> Table | None:
         sample,
         cut=lambda ranges: list(map(BoxLinesSection, ranges)),
         class_names={"class": classes} if classes else {},
-        class_file=class_file,
+        side_files=[class_file] if class_file else [],
     )

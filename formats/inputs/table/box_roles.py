@@ -13,7 +13,7 @@ from shardwright.formats.inputs.labels import BadLabel, is_gap, plain_name
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.box_formats import BOX_FORMATS, fitting_formats, named_box
 from shardwright.formats.inputs.table.nested import Nesting, is_box, objects_in, parsed
-from shardwright.formats.inputs.table.profile import Column, Profile, number_of
+from shardwright.formats.inputs.table.profile import Column, Profile, is_number, number_of
 from shardwright.formats.inputs.table.source import Row
 from shardwright.storage.errors import UsageError
 
@@ -171,7 +171,10 @@ def _box_cell(
     chosen = tuple(filter(None, (names.column_called(keys, key) for key in given)))
     found = (chosen, tuple(BOX_FORMATS)) if given and len(chosen) == len(given) else named_box(keys)
     for key in boxed if not found else ():
-        if names.fits(names.BOX, key) or (key == name and (names.fits(names.PLACE, name) or names.is_unnamed(name))):
+        # Four captions are no box, nor are the flags of four classes.
+        numbers = (x for one in objects if is_box(one.get(key)) for x in one[key] if is_number(x))
+        is_unnamed_box = names.is_unnamed(name) and any(map(_is_no_flag, numbers))
+        if names.fits(names.BOX, key) or (key == name and (names.fits(names.PLACE, name) or is_unnamed_box)):
             named = tuple(x for x in BOX_FORMATS if plain_name(key).endswith(f"_{x}"))
             found = found or ((key,), named or tuple(BOX_FORMATS))
     if not found or (given and name not in given and found[0] != chosen):

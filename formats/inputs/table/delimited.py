@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, compress, islice, repeat
+from itertools import chain, compress, islice, repeat, takewhile
 
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.labels import as_integer
@@ -33,6 +33,8 @@ class Dialect:
     delimiter: str
     #: A quoted cell may go on in the next line. Otherwise a quote that does not close is part of the text.
     multiline: bool = True
+    #: Only the first space separates, as in "1.jpg golden retriever".
+    has_two_cells: bool = False
 
     def rows(self, blocks: Iterable[Block], url: str) -> Iterator[_Row]:
         """The offset, place and cells of each row that is not empty."""
@@ -73,6 +75,8 @@ class Dialect:
         return csv.reader(texts, delimiter=self.delimiter, strict=True, skipinitialspace=True)
 
     def _cells(self, text: str) -> list[str]:
+        if self.has_two_cells:
+            return text.split(maxsplit=1)
         if '"' in text:
             with suppress(csv.Error):
                 return next(self._reader([text]))
@@ -144,6 +148,7 @@ def open_delimited(file: InputFile, blocks: Sequence[Block], image_field: str | 
         rows = list(islice(dialect.rows(LineRange.whole(file).blocks(), file.url), 2))[above >= 0 :]
     if not rows:
         return Table(file, [], [])
+    rows = _without_comments(rows)
     first, is_header = _first_row([cells for _, _, cells in rows[:_LOOKED_AT]], image_field)
     offset, _, cells = rows[first]
     header = cells if is_header and headed else []
@@ -200,14 +205,39 @@ def _dialect(file: InputFile, head: Block) -> tuple[Dialect, int]:
         usual = [cells for cells in rows if len(cells) == width]
         # A separator that only cuts file names apart is none: "my photo.jpg", "Paris, 2019.jpg".
         ends_in_name = all(names_image(cells[-1]) and not names_image(cells[0]) for cells in usual)
-        numbered = all(as_integer(cells[0]) is not None for cells in usual)
-        if width < 2 or (delimiter == " " and ends_in_name and not numbered):
+        if width < 2 or (delimiter == " " and ends_in_name and not _start_with_ids(usual)):
             continue
         isolates_name = any(names_image(cell) and not set(cell) & set("\t;|") for cells in usual for cell in cells)
         if (score := (isolates_name and delimiter != " ", share)) > best_score and (share >= 0.5 or delimiter != " "):
             # Files with tabs or bars are often written with no quoting at all.
             best, best_score = by_line if delimiter in "\t| " and rows is readings[by_line] else quoted, score
+    lines = [cells for _, _, cells in _without_comments(Dialect(" ", False).rows_until_fault(top, file.url))]
+    if (best.delimiter == " " or not best_score[0]) and _are_names_and_text(lines, must_be_files=best.delimiter != " "):
+        return Dialect(" ", multiline=False, has_two_cells=True), -1
     return best, -1
+
+
+def _start_with_ids(rows: Sequence[list[str]]) -> bool:
+    """Such as "7 a.jpg" and "f3a9 birds/a.jpg"."""
+    are_distinct = len({cells[0] for cells in rows if "/" in cells[-1] and "/" not in cells[0]}) == len(rows) > 1
+    return are_distinct or all(as_integer(cells[0]) is not None for cells in rows)
+
+
+def _are_names_and_text(lines: Sequence[list[str]], *, must_be_files: bool) -> bool:
+    """Whether these words are an image's name and then a text of varying length, not columns."""
+    must_be_files = must_be_files or any(any(map(names_image, words)) for words in lines)
+    named = [words for words in lines if (names_image(words[0]) if must_be_files else re.search(r"\d", words[0]))]
+    width, share = _usual_width([words for words in named if words[1:]])
+    has_header = any(len(words) > 2 and names.fits(names.IMAGE, words[0]) for words in lines[:_TITLE_ROWS])
+    return 2 * len(named) > len(lines) and 0 < share < (1 if width == 2 else 0.9) and not has_header
+
+
+def _without_comments(rows: list[_Row]) -> list[_Row]:
+    """Of the lines with # at the top, one that fits the table may be its header."""
+    count = len(list(takewhile(lambda row: row[2][0].startswith("#") and not any(map(names_image, row[2])), rows)))
+    has_header = 0 < count < len(rows) and len(rows[count - 1][2]) >= len(rows[count][2])
+    is_sentence = has_header and count > 1 and len(rows[count - 1][2]) > len(rows[count][2])
+    return rows[count - (has_header and not is_sentence) :] or rows
 
 
 def _first_row(rows: Sequence[list[str]], image_field: str | None) -> tuple[int, bool]:

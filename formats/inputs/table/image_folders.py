@@ -118,7 +118,8 @@ def _folders_with(probes: list[str], table: Table, root: str) -> list[str]:
         tried = [url for url in near if splits[url] == wanted and url != own][:_TRIED_FOLDERS]
         if found := [url for url in tried if _holds(url, table.file.url, probes)]:
             return found
-    return []
+    # The paths in Anno/list.txt may start from the dataset's folder.
+    return [url for url in with_parent(own)[1:] if "/" in "".join(probes) and _holds(url, table.file.url, probes)]
 
 
 def _subfolders(folder: str) -> Iterator[str]:

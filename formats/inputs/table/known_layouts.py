@@ -17,6 +17,11 @@ class KnownLayout(NamedTuple):
 KNOWN_LAYOUTS = (
     KnownLayout("CelebA's partition", "image_id partition", {"split_values": ("0=train", "1=valid", "2=test")}),
     KnownLayout("CheXpert", "frontal_lateral no_finding", {"label_columns": ("No Finding..Support Devices",)}),
+    KnownLayout(
+        "CUB-200-2011",
+        "image_class_labels train_test_split",
+        {"split_field": "train_test_split", "split_values": ("1=train", "0=test"), "box_columns": ("none",)},
+    ),
     KnownLayout("Flickr30k", "image_name comment_number comment", {"caption_field": "comment"}),
     KnownLayout("Global Wheat 2021", "boxesstring domain", {"box_format": "xyxy", "label": "none"}),
     KnownLayout("Google Landmarks", "id landmark_id", {"label": "landmark_id"}),

@@ -101,7 +101,7 @@ def _narrowed(columns: list[Column], withheld: Collection[str]) -> list[Column]:
     texts = [column for column in columns if column.level == Level.TEXT]
     if len(texts) != 1:
         return columns
-    return [x for x in columns if not (x.level == Level.INTEGER and x.distinct > 1 and x.pairs_with(texts[0]))]
+    return [x for x in columns if not (x.is_whole and x.distinct > 1 and x.pairs_with(texts[0]))]
 
 
 def _guess(tables: Sequence[Candidates], withheld: Collection[str], options: ReadOptions) -> ReadOptions:
@@ -197,12 +197,13 @@ def may_be_label(column: Column, table: Candidates) -> bool:
         return False
     if are_measurements(column.values):
         return False
-    if not all(isinstance(value, str | int) and _may_name_class(str(value)) for value in column.values):
+    is_list_of_pairs = not table.has_header and len(table.columns) == 1
+    values = column.items if is_list_of_pairs else column.values
+    if not all(isinstance(value, str | int) and _may_name_class(str(value)) for value in values):
         return False
     compared = int((column.hashes != 0).sum())
     if is_prose(column) or (column.distinct == compared > 3 and column.is_numeric):
         return False
-    is_list_of_pairs = not table.has_header and len(table.columns) == 1
     return 3 * column.distinct <= 2 * compared or compared <= _TINY or is_list_of_pairs
 
 
@@ -214,9 +215,9 @@ def _may_name_class(text: str) -> bool:
 
 
 def is_prose(column: Column) -> bool:
-    texts = [value for value in column.values if isinstance(value, str) and not value.startswith(("[{", "{"))]
+    texts = [value for value in column.items if isinstance(value, str) and not value.startswith(("[{", "{"))]
     spaces = sum(text.count(" ") for text in texts)
-    return spaces >= 3 * len(column.values) > 0 and 2 * column.distinct > (column.hashes != 0).sum()
+    return spaces >= 3 * len(column.items) > 0 and 2 * column.distinct > (column.hashes != 0).sum()
 
 
 def _may_be_measure(column: Column) -> bool:

@@ -200,5 +200,5 @@ def presence_column(free: Iterable[Column]) -> str | None:
 
 def id_column(label: Column, free: Iterable[Column]) -> str | None:
     """class_id beside class_name."""
-    numeric = (x for x in free if is_label_name(x.name) and x.level == Level.INTEGER and x is not label)
+    numeric = (x for x in free if is_label_name(x.name) and x.is_whole and x is not label)
     return next((x.name for x in numeric if label.level == Level.TEXT and label.pairs_with(x)), None)

@@ -1,13 +1,14 @@
 """Telling a table's file format, and opening it on the launcher."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions
 from shardwright.formats.inputs.reading import lines
-from shardwright.formats.inputs.reading.files import unpacked_extension
+from shardwright.formats.inputs.reading.files import HEAD_BYTES, unpacked_extension
 from shardwright.formats.inputs.reading.lines import Block, LineRange
 from shardwright.formats.inputs.table.box_lines import open_box_lines
 from shardwright.formats.inputs.table.delimited import open_delimited
+from shardwright.formats.inputs.table.json_object import open_json_object
 from shardwright.formats.inputs.table.records import open_json_array, open_json_lines, open_parquet
 from shardwright.formats.inputs.table.source import Table, names_image
 from shardwright.formats.text import preview_text
@@ -16,6 +17,7 @@ from shardwright.storage.tasks import run_all
 
 _TEXT_TABLES = ("csv", "tsv", "tab", "lst", "jsonl", "ndjson")
 _PARQUET = ("parquet", "pq")
+_JSON_OPENERS = {b"[": open_json_array, b"{": open_json_object}
 
 
 def is_table(file: InputFile, head: bytes) -> bool:
@@ -24,30 +26,31 @@ def is_table(file: InputFile, head: bytes) -> bool:
         return bool(head)
     text = lines.text_head(file, head).strip()
     if extension == "json":
-        first, _, rest = text.partition(b"\n")
-        return text[1:].lstrip().startswith(b"{") if text[:1] == b"[" else bool(rest) and first.rstrip()[-1:] == b"}"
+        return text[1:].lstrip().startswith(b"{") if text[:1] == b"[" else _has_json_lines(text)
     words = preview_text(text[:4096]).replace(",", " ").replace(";", " ").replace('"', " ").split()
     return extension in ("txt", "list", "token") and any(map(names_image, words))
 
 
+def _has_json_lines(text: bytes) -> bool:
+    first, _, rest = text.strip().partition(b"\n")
+    return bool(rest) and first.rstrip()[-1:] == b"}"
+
+
 def sampled(files: Sequence[InputFile]) -> Iterator[tuple[InputFile, list[Block] | Table]]:
     """Blocks from all over a file of lines, or else the opened table."""
-    whole = [file for file in files if unpacked_extension(file.name) in _PARQUET or _is_json_array(file)]
+    openers = {file: opener for file in files if (opener := _opener_of_whole(file))}
+    whole = list(openers)
     at_once = len(whole) > 1 and paths.is_remote(whole[0].url)
-    opened = dict(zip(whole, run_all(_open_whole, whole) if at_once else map(_open_whole, whole)))
+    opened = dict(zip(whole, (run_all if at_once else map)(lambda file: openers[file](file), whole)))
     texts = lines.sample_blocks([file for file in files if file not in opened])
     return ((file, opened.get(file) or next(texts)) for file in files)
 
 
-def _open_whole(file: InputFile) -> Table:
-    return open_json_array(file) if unpacked_extension(file.name) == "json" else open_parquet(file)
-
-
-def _is_json_array(file: InputFile) -> bool:
-    if unpacked_extension(file.name) != "json":
-        return False
-    head = next(LineRange.whole(file).pieces(step=4096), b"")
-    return head.removeprefix(lines.BOM).lstrip().startswith(b"[")
+def _opener_of_whole(file: InputFile) -> Callable[[InputFile], Table] | None:
+    if (extension := unpacked_extension(file.name)) != "json":
+        return open_parquet if extension in _PARQUET else None
+    head = next(LineRange.whole(file).pieces(step=HEAD_BYTES), b"").removeprefix(lines.BOM).lstrip()
+    return None if head[:1] == b"{" and _has_json_lines(head) else _JSON_OPENERS.get(head[:1])
 
 
 def open_table(file: InputFile, blocks: list[Block] | Table, options: ReadOptions) -> Table:

@@ -1,5 +1,6 @@
 """Recognising tables, and finding their images on the launcher."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from shardwright.formats.inputs.labels import is_label_name
 from shardwright.formats.inputs.locating.locate import Finder
 from shardwright.formats.inputs.reading import lines
 from shardwright.formats.inputs.reading.files import unpacked_extension
-from shardwright.formats.inputs.reading.lines import Block, LineRange
+from shardwright.formats.inputs.reading.lines import Block
 from shardwright.formats.inputs.reading.side_by_side import side_by_side
 from shardwright.formats.inputs.table import lst, names
 from shardwright.formats.inputs.table.delimited import open_delimited
@@ -27,11 +28,13 @@ from shardwright.formats.inputs.table.image_columns import (
     lists_images,
 )
 from shardwright.formats.inputs.table.image_folders import TableFinder
+from shardwright.formats.inputs.table.joining import with_neighbours_joined
 from shardwright.formats.inputs.table.known_layouts import with_known_layouts
 from shardwright.formats.inputs.table.opening import is_table, open_table, sampled
 from shardwright.formats.inputs.table.settling import PendingTables
 from shardwright.formats.inputs.table.source import Record, Row, Table, names_image
 from shardwright.formats.spread import spread
+from shardwright.storage import paths
 from shardwright.storage.errors import DataError, UsageError
 
 #: The launcher profiles up to this many cells itself, in about half a second. Workers profile larger tables.
@@ -52,6 +55,12 @@ def listing_images(files: Sequence[InputFile], options: ReadOptions) -> Iterator
     return (file for file in files if file in chosen)
 
 
+def has_joined_labels(file: InputFile, options: ReadOptions) -> bool:
+    """Whether it lists ids and files, and a table beside it gives those ids' labels."""
+    joined = (url for table in _opened([file], options)[0] for url in with_neighbours_joined(table).side_files)
+    return any(re.search("label|class", paths.name(url), re.IGNORECASE) for url in joined)
+
+
 def _opened(files: Sequence[InputFile], options: ReadOptions) -> tuple[list[Table], list[InputFile]]:
     """With the files that cannot be opened."""
     try:
@@ -70,13 +79,20 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
             lists.append((file, blocks))
         else:
             tables.append(_open(file, blocks, finder, options, len(files)))
+    side_files = dict.fromkeys(url for table in tables for url in table.side_files)
+    tables = [table for table in tables if table.file.url not in side_files]
     result = lst.plan_lists(lists, finder, options) if lists else ReadPlan([])
     result.notes += [f"{table.file.url} has no rows." for table in tables if not table.sample]
+    result.notes += [
+        f"{table.file.name} is read with {', '.join(map(paths.name, table.side_files))}."
+        for table in tables
+        if table.side_files
+    ]
     pending = PendingTables(_groups([table for table in tables if table.sample], finder, options), options)
     if not pending.groups and not lists:
         raise DataError(f"{files[0].url} has no rows, nor has any other table.")
     result.notes += finder.conclude()
-    result.locations += [*finder.image_folders(), *(table.class_file for table in tables if table.class_file)]
+    result.locations += [*finder.image_folders(), *side_files]
     if pending.cells <= LAUNCHER_CELLS and len(tables) <= _LAUNCHER_TABLES:
         settled = pending.conclude(job() for job in pending.jobs) if pending.groups else ReadPlan([])
         result.chunks += settled.chunks
@@ -94,8 +110,7 @@ def _open(file: InputFile, blocks: list[Block] | Table, finder: Finder, options:
         table = open_delimited(file, blocks, options.image_field, headed=False)
     if not table.sample and (file.size > 1 << 16 or files == 1 or table.columns):
         # Reading it raises the fault that left the sample empty, if there is one.
-        sections = table.cut([LineRange.whole(file)]) if table.cut else table.sections
-        first = next(chain.from_iterable(section.records() for section in sections), None)
+        first = next(chain.from_iterable(section.records() for section in table.whole()), None)
         if first or files == 1:
             raise DataError(f"{file.url}, {first[0]}: {first[1]}." if first else f"{file.url} has no rows.")
     if any(f"{column}-metadata" in table.columns for column in table.columns) and "source-ref" in table.columns:
@@ -103,16 +118,19 @@ def _open(file: InputFile, blocks: list[Block] | Table, finder: Finder, options:
             f"{file.url} holds Ground Truth labels. Save it with one JSON object on each line, "
             "and read it with --from groundtruth."
         )
+    table = with_neighbours_joined(table) if files <= _LAUNCHER_TABLES else table
     return replace(table, sample=spread(table.sample, max(_SAMPLED_ROWS // files, 64)))
 
 
 def _starts_with_data(table: Table, finder: Finder) -> bool:
-    """Without extensions, only finding the image tells a first row of data from a header."""
+    """Without extensions, only its numbers or finding its image tell a first row of data from a header."""
     if any(names.fits(names.IMAGE, name) or is_id_column(name) or is_label_name(name) for name in table.columns):
         return False
     if any(names_image(path) for column in table.columns for path in table.paths_in(column)):
         return False
-    return any(finder.search(table.file.url, [column]) for column in table.columns[:2])
+    first, *others = table.columns or [""]
+    are_numbers = all(name.partition("_")[0].isdigit() for name in others) and re.search(r"\d", first)
+    return bool(are_numbers) or any(finder.search(table.file.url, [column]) for column in table.columns[:2])
 
 
 def _groups(tables: list[Table], finder: TableFinder, options: ReadOptions) -> list[Group]:

@@ -129,8 +129,18 @@ class Column:
         return self.is_nested or count_distinct(self.images, self.hashes) > count_distinct(self.images)
 
     @property
+    def items(self) -> list[Any]:
+        """The values, with the items of each list in its place."""
+        return [item for value in self.values for item in (value if isinstance(value, list) else [value])]
+
+    @property
     def is_numeric(self) -> bool:
         return self.level < Level.TEXT and not all(map(is_gap, self.values))
+
+    @property
+    def is_whole(self) -> bool:
+        """pandas writes 3.0 for 3 in a column that has gaps."""
+        return self.level <= Level.FLOAT and not self.has_fractions
 
     @cached_property
     def is_in_pixels(self) -> bool:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.reading import lines
 from shardwright.formats.inputs.reading.lines import Block, LineRange
-from shardwright.formats.inputs.table.source import Record, Table
+from shardwright.formats.inputs.table.source import Record, Table, columns_in, unnamed_cells
 from shardwright.formats.json.stream import read_elements
 from shardwright.formats.json.values import parse_json
 from shardwright.formats.spread import spread
@@ -27,10 +27,6 @@ _BATCH_BYTES, _SECTION_BYTES, _SECTION_ROWS = 4 << 20, 64 << 20, 100_000
 
 def _record(place: str, value: Any) -> Record:
     return place, value if isinstance(value, dict) else _NOT_AN_OBJECT
-
-
-def _columns(sample: Sequence[dict[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(chain.from_iterable(sample)))
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class JsonLinesSection:
 
 def open_json_lines(file: InputFile, blocks: Sequence[Block]) -> Table:
     sample = lines.sampled_objects(blocks, file.url)
-    return Table(file, _columns(sample), sample, cut=lambda ranges: list(map(JsonLinesSection, ranges)))
+    return Table(file, columns_in(sample), sample, cut=lambda ranges: list(map(JsonLinesSection, ranges)))
 
 
 @dataclass(frozen=True)
@@ -57,13 +53,14 @@ class JsonArraySection:
 
     def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
         values = chain.from_iterable(elements.values() for elements in read_elements(self.url))
-        return (_record(f"element {number}", value) for number, value in enumerate(values, 1))
+        rows = (unnamed_cells(value) if isinstance(value, list) else value for value in values)
+        return (_record(f"element {number}", row) for number, row in enumerate(rows, 1))
 
 
 def open_json_array(file: InputFile) -> Table:
     section = JsonArraySection(file.url, file.size)
     sample = [record for _, record in islice(section.records(), 4 * _SAMPLED_ROWS) if isinstance(record, dict)]
-    return Table(file, _columns(sample), sample, [section])
+    return Table(file, columns_in(sample), sample, [section])
 
 
 @contextmanager

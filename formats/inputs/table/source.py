@@ -1,13 +1,15 @@
 """A table, whatever its file format: named columns, and sections that workers read."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Protocol
 
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.reading.files import is_image_name
 from shardwright.formats.inputs.reading.lines import Block, LineRange
+from shardwright.formats.inputs.table.names import UNNAMED
 from shardwright.formats.text import decode_text
 
 Row = dict[str, Any]
@@ -42,18 +44,30 @@ class Table:
     #: The columns that hold bytes.
     binary: list[str] = field(default_factory=list)
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    #: The file that those were read from, if it is another.
-    class_file: str | None = None
+    #: Other files that were read with it.
+    side_files: list[str] = field(default_factory=list)
     #: Set where the file states it.
     rows: int | None = None
     #: For a file of lines, until it has its sections: makes them from ranges that cover the file.
     cut: Callable[[Sequence[LineRange]], Sequence[Section]] | None = None
+
+    def whole(self) -> Sequence[Section]:
+        """For reading all of it on the launcher."""
+        return self.cut([LineRange.whole(self.file)]) if self.cut else self.sections
 
     def values(self, column: str) -> list[Any]:
         return [value for row in self.sample if (value := row.get(column)) is not None and value != ""]
 
     def paths_in(self, column: str) -> list[str]:
         return [path for value in self.values(column) if (path := path_of(value))]
+
+
+def columns_in(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(rows)))
+
+
+def unnamed_cells(cells: Iterable[Any]) -> Row:
+    return {f"{UNNAMED}{number}": cell for number, cell in enumerate(cells, 1)}
 
 
 def text_lines(block: Block, url: str) -> Iterator[tuple[str, str]]:

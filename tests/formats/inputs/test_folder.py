@@ -4,7 +4,7 @@ import pytest
 
 from shardwright.formats.inputs.folder import chunk as folder_chunk
 from shardwright.formats.inputs.folder import tree as folder_tree
-from shardwright.storage.errors import DataError, UsageError
+from shardwright.storage.errors import UsageError
 from tests.formats.inputs.files import put, put_images, samples_in, unused_in
 from tests.formats.inputs.reading import column, plan_of, read_rows, stored_bytes
 from tests.pictures import jpeg
@@ -246,7 +246,7 @@ def test_one_class_does_not_hide_a_file_about_the_images(tmp_path):
 
 def test_a_list_of_a_split_that_is_named_is_never_passed_over(tmp_path):
     put(put_images(tmp_path, "1.jpg") / "train.csv", "image\n1.jpg\n")
-    with pytest.raises(DataError, match=r"test\.txt is no input"):
+    with pytest.raises(UsageError, match=r"test\.txt: no column names images"):
         plan_of(tmp_path / "train.csv", put(tmp_path / "test.txt", "pie/p0\n"))
 
 

@@ -1,0 +1,121 @@
+"""A table of ids and files, joined with the tables beside it that describe the images by id, as in CUB-200-2011."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+from shardwright.formats.inputs.base import InputFile
+from shardwright.formats.inputs.labels import plain_name
+from shardwright.formats.inputs.reading import lines
+from shardwright.formats.inputs.reading.files import extension_of, read_text
+from shardwright.formats.inputs.reading.survey import LONG_LISTING, list_folder
+from shardwright.formats.inputs.table import names
+from shardwright.formats.inputs.table.delimited import open_delimited
+from shardwright.formats.inputs.table.nested import parsed
+from shardwright.formats.inputs.table.source import Record, Row, Section, Table, columns_in, names_image
+from shardwright.formats.spread import spread
+from shardwright.storage import paths
+from shardwright.storage.errors import DataError
+
+# The tables are joined in memory.
+_LARGEST_FILE, _MOST_FILES = 64 << 20, 16
+_PREDICTED = re.compile("submission|predict|sample_?s", re.IGNORECASE)
+_ID, _FILE, _CLASS_NAME = "id", "file", "class_name"
+
+
+def _rows(table: Table) -> Iterator[Row]:
+    return (row for section in table.whole() for _, row in section.records() if isinstance(row, dict))
+
+
+def _by_id(file: InputFile, has_header: bool) -> dict[str, Row]:
+    """Empty if an id repeats. Without a header, the rest of each line is one cell, named after the file."""
+    if has_header:
+        table = open_delimited(file, next(lines.sample_blocks([file])), None)
+        rows = [(row.pop(table.columns[0], ""), row) for row in _rows(table)]
+    else:
+        pairs = re.findall(r"(?m)^[ \t]*([^\s,;]+)[ \t,;]+(.*\S)", read_text(file.url))
+        rows = [(key, {paths.name(file.url).partition(".")[0]: parsed(rest)}) for key, rest in pairs]
+    return dict(rows) if len(dict(rows)) == len(rows) else {}
+
+
+@dataclass(frozen=True)
+class JoinedSection:
+    index: Section
+    #: The index's columns of ids and of files.
+    columns: tuple[str, str]
+    others: Sequence[InputFile]
+    #: Names the class ids in the other tables.
+    class_list: InputFile | None
+
+    @property
+    def size(self) -> int:
+        return self.index.size + sum(file.size for file in self.others)
+
+    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
+        key, path = self.columns
+        has_header = not names.is_unnamed(key)
+        described: dict[str, Row] = {}
+        for image, cells in chain.from_iterable(_by_id(file, has_header).items() for file in self.others):
+            described.setdefault(image, {}).update(cells)
+        if self.class_list:
+            _name_classes(described.values(), _by_id(self.class_list, has_header))
+        for place, row in self.index.records():
+            if isinstance(row, dict):
+                own = row if has_header else {_ID: row.get(key), _FILE: row.get(path)}
+                row = own | described.pop(row.get(key, ""), {})
+            yield place, row
+        yield from ((f"id {image}", "the tables beside it have this id, and it has not") for image in described)
+
+
+def _name_classes(rows: Collection[Row], classes: dict[str, Row]) -> None:
+    for column in (name for name in columns_in(rows) if re.search("label|class", name, re.IGNORECASE)):
+        used = {str(row[column]) for row in rows if column in row}
+        named = {number: str(next(iter(classes[number].values()), "")) for number in used & classes.keys()}
+        if len(set(named.values())) == len(used):
+            for row in (row for row in rows if column in row):
+                row[_CLASS_NAME] = named[str(row[column])]
+            return
+
+
+def _is_index(table: Table) -> bool:
+    if not table.textual or len(table.columns) != 2 or table.file.size > _LARGEST_FILE:
+        return False
+    ids, files = map(table.values, table.columns)
+    return len(set(ids)) == len(ids) and any(map(names_image, files)) and not any(map(names_image, ids))
+
+
+def with_neighbours_joined(table: Table) -> Table:
+    """The table itself, unless it holds nothing but ids and files, and others in its folder share most of the ids."""
+    if not _is_index(table):
+        return table
+    (key, path), own = table.columns, table.file
+    ids, columns = {row.get(key) for row in _rows(table)}, set(table.columns)
+    beside = list_folder(paths.parent(own.url), LONG_LISTING).files
+    alike = (x for x in beside if extension_of(x.url) == extension_of(own.url) and 0 < x.size <= _LARGEST_FILE)
+    others, class_list = [], None
+    for file in (InputFile(x.url, paths.name(x.url), x.size) for x in islice(alike, _MOST_FILES) if x.url != own.url):
+        with suppress(DataError):
+            rows = {} if _PREDICTED.search(file.name) else _by_id(file, not names.is_unnamed(key))
+            if names.CLASS_LIST.search(plain_name(file.name)):
+                class_list = file
+            elif 2 * len(ids & rows.keys()) > max(len(ids), len(rows)):
+                has_files = any(names_image(cell) for row in rows.values() for cell in row.values())
+                if not has_files and columns.isdisjoint(new := columns_in(rows.values())):
+                    others.append(file)
+                    columns.update(new)
+    if not others:
+        return table
+    section = JoinedSection(table.whole()[0], (key, path), others, class_list)
+    joined = [row for _, row in section.records() if isinstance(row, dict)]
+    used = [*others, class_list] if class_list and _CLASS_NAME in columns_in(joined) else others
+    return replace(
+        table,
+        columns=columns_in(joined),
+        sample=spread(joined, len(table.sample)),
+        sections=[section],
+        cut=None,
+        rows=len(joined),
+        side_files=[file.url for file in used],
+    )
