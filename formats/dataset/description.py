@@ -86,6 +86,8 @@ class Contents(Struct, frozen=True, omit_defaults=True):
     features: str | None = None
     #: Some samples have members other than a mask. Only set in a build with tar or Parquet, whose cards go by it.
     has_members: bool = False
+    #: The float fields that 32 bits would round. TFRecord also has their exact values.
+    exact_fields: tuple[str, ...] = ()
 
 
 class Rejects(Struct):

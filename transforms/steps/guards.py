@@ -14,6 +14,7 @@ from shardwright.storage.errors import ShardwrightError, StorageError, UsageErro
 from shardwright.storage.patterns import expand
 from shardwright.transforms.steps.history.series import history_files, is_out
 from shardwright.transforms.steps.out import commit
+from shardwright.transforms.steps.read.builds import with_index
 from shardwright.transforms.steps.settings import OFF, Settings
 
 
@@ -21,7 +22,7 @@ def find_inputs(
     locations: Sequence[str], options: ReadOptions, settings: Settings, say: Callable[[str], object]
 ) -> ReadPlan:
     """Find the inputs, say what was chosen, and make sure that OUT is no danger to them."""
-    inputs = discover(locations, options)
+    inputs = with_index(discover(locations, options))
     for note in inputs.notes:
         say(note)
     refuse_inputs_in_out(inputs.locations, settings)

@@ -19,7 +19,7 @@ from shardwright.transforms.steps.rows.hashing import Hashes, digest_of, hash_ro
 from shardwright.transforms.steps.settings import Settings
 
 #: Raise it with any change to what the check accepts, stores or records.
-_RULES = 1
+_RULES = 2
 
 
 def may_have_geometry(rows: pa.Table) -> columns.Mask:
