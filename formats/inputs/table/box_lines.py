@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 from shardwright.formats.inputs.archives.surroundings import read_if_present
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.reading.lines import Block, LineRange
-from shardwright.formats.inputs.table.source import Record, Table, names_image, text_lines
+from shardwright.formats.inputs.table.source import Record, Table, by_lines, names_image, rows_in, text_lines
 from shardwright.formats.text import decode_text, preview_text
 from shardwright.storage import paths
 
@@ -23,24 +23,15 @@ def _records(block: Block, url: str) -> Iterator[Record]:
             yield place, "it is not a path and then xmin,ymin,xmax,ymax,class for each box"
 
 
-@dataclass(frozen=True)
-class BoxLinesSection:
-    lines: LineRange
-
-    @property
-    def size(self) -> int:
-        return self.lines.size
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        return (record for block in self.lines.filled_blocks() for record in _records(block, self.lines.url))
+def _read(lines: LineRange, skipped: Collection[str]) -> Iterator[Record]:
+    return (record for block in lines.filled_blocks() for record in _records(block, lines.url))
 
 
 def open_box_lines(file: InputFile, blocks: Sequence[Block]) -> Table | None:
     """None for any other kind of list."""
     if not _BOX.search(preview_text(blocks[0].data[:65536])):
         return None
-    records = [record for block in blocks for _, record in _records(block, file.url)]
-    sample = [record for record in records if isinstance(record, dict)]
+    sample = rows_in(records := [record for block in blocks for record in _records(block, file.url)])
     if 2 * len(sample) <= len(records) or not any(row["objects"] for row in sample):
         return None
     beside = (paths.join(paths.parent(file.url), name) for name in ("_classes.txt", "classes.txt"))
@@ -50,7 +41,7 @@ def open_box_lines(file: InputFile, blocks: Sequence[Block]) -> Table | None:
         file,
         ["image", "objects"],
         sample,
-        cut=lambda ranges: list(map(BoxLinesSection, ranges)),
+        cut=partial(by_lines, _read),
         class_names={"class": classes} if classes else {},
         side_files=[class_file] if class_file else [],
     )

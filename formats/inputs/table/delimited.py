@@ -13,7 +13,7 @@ from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.labels import as_integer
 from shardwright.formats.inputs.reading.lines import Block, LineRange
 from shardwright.formats.inputs.table import names
-from shardwright.formats.inputs.table.source import Record, Table, names_image
+from shardwright.formats.inputs.table.source import Columns, Record, Section, Table, by_lines, names_image, rows_in
 from shardwright.formats.limits import MAX_LINE_BYTES
 from shardwright.formats.text import preview_text
 from shardwright.storage.errors import DataError
@@ -62,13 +62,18 @@ class Dialect:
                 'Put such a cell in quotes, and write each " inside it twice.'
             ) from None
 
-    def row_of_each_line(self, block: Block, url: str) -> list[list[str]] | None:
-        """The cells, not stripped. None if a quote goes on beyond its line, or is out of place."""
-        texts = block.text(url).removesuffix("\n").split("\n")
-        with suppress(csv.Error):
-            rows = list(self._reader(texts) if self.multiline else map(self._cells, texts))
-            return rows if len(rows) == len(texts) else None
-        return None
+    def columns(self, text: str, width: int) -> list[list[str]] | None:
+        """None unless each line is a row with so many cells."""
+        lines, cells = text.split("\n"), None
+        if '"' not in text and self.delimiter != " " and "\r" not in text:  # Five times as fast as the csv module.
+            if set(map(str.count, lines, repeat(self.delimiter))) == {width - 1}:
+                cells = text.replace("\n", self.delimiter).split(self.delimiter)
+        else:
+            with suppress(csv.Error):
+                rows = list(self._reader(lines) if self.multiline else map(self._cells, lines))
+                if len(rows) == len(lines) and set(map(len, rows)) == {width}:
+                    cells = list(chain.from_iterable(rows))
+        return [list(map(str.strip, cells[at::width])) for at in range(width)] if cells else None
 
     def _reader(self, texts: Iterable[str]) -> Iterator[list[str]]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
@@ -92,39 +97,41 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class DelimitedSection:
-    lines: LineRange
+class Layout:
     dialect: Dialect
     columns: tuple[str, ...]
-    #: The header's cells, and where it lies: -1 if there is none. Rows above it are titles.
+    #: The header's cells, and where it lies. Without a header, the byte before the first row. Titles lie above it.
     header: tuple[str, ...]
     header_offset: int
 
-    @property
-    def size(self) -> int:
-        return self.lines.size
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        return chain.from_iterable(self._runs())
-
-    def _runs(self) -> Iterator[Iterable[Record]]:
-        blocks = self.lines.blocks()
+    def read(self, lines: LineRange, skipped: Collection[str]) -> Iterator[Record | Columns]:
+        blocks = lines.blocks()
         for block in blocks:
             # A quoted cell may go on in the next block, so from an irregular one on, all are read row by row.
-            yield self._regular(block) or self.records_of(self.dialect.rows(chain([block], blocks), self.lines.url))
+            yield from self._regular(block, lines.url) or self.records_of(
+                self.dialect.rows(chain([block], blocks), lines.url)
+            )
 
-    def _regular(self, block: Block) -> Iterator[Record] | None:
+    def _regular(self, block: Block, url: str) -> list[Columns] | None:
         """As records_of, with no step in Python for each row. None unless each line has a cell for each column."""
-        is_data = block.offset > self.header_offset and b"\n\n" not in block.data
-        rows = self.dialect.row_of_each_line(block, self.lines.url) if is_data else None
-        if not rows or set(map(len, rows)) != {len(self.columns)}:
+        if (header := self.header_offset - block.offset) >= 0:
+            start = block.data.find(b"\n", header) + 1
+            if not start or not self.header or "\n" in "".join(self.header):
+                return None
+            block = Block(
+                block.data[start:],
+                block.offset + start,
+                block.first_line and block.first_line + block.data.count(b"\n", 0, start),
+            )
+        text = block.text(url).replace("\r\n", "\n").removesuffix("\n")
+        columns = None if "\n\n" in text else self.dialect.columns(text, len(self.columns))
+        if not columns or (self.header and self.header[0] in columns[0]):
             return None
-        columns = [list(map(str.strip, cells)) for cells in zip(*rows)]
-        stripped = list(zip(*columns))
-        if not all(map(any, stripped)) or (self.header and self.header[0] in columns[0]):
+        if not all(columns[0]) and not all(map(any, zip(*columns))):
             return None
-        places = block.places(block.data.removesuffix(b"\n").split(b"\n"), range(len(rows))).to_numpy(False).tolist()
-        return zip(places, map(dict, map(compress, map(zip, repeat(self.columns), stripped), stripped)))
+        places = block.places(block.data.removesuffix(b"\n").split(b"\n"), range(len(columns[0])))
+        cells = {name: x if all(x) else [cell or None for cell in x] for name, x in zip(self.columns, columns)}
+        return [Columns(places.to_numpy(False).tolist(), cells)]
 
     def records_of(self, rows: Iterable[_Row]) -> Iterator[Record]:
         header, width = list(self.header), len(self.columns)
@@ -159,22 +166,20 @@ def open_delimited(file: InputFile, blocks: Sequence[Block], image_field: str | 
     is_shifted = bool(header and below) and all(len(cells) == len(header) + 1 and cells[-1] for cells in below)
     is_shifted = is_shifted and names_image(below[0][0]) and not names.fits(names.IMAGE, header[0])
     columns = _names([""] * is_shifted + header, len(header) or _usual_width(below)[0])
-    section = DelimitedSection(LineRange.whole(file), dialect, columns, tuple(header), offset - (not header))
+    layout = Layout(dialect, columns, tuple(header), offset - (not header))
 
     if not any(map(_leaves_quote_open, blocks)):
         rows += chain.from_iterable(dialect.rows_until_fault(block, file.url) for block in blocks[1:])
-    sample = [record for _, record in section.records_of(rows) if isinstance(record, dict)]
-    cut = partial(_cut, section, blocks)
+    sample, cut = rows_in(layout.records_of(rows)), partial(_cut, layout, LineRange.whole(file), blocks)
     return Table(file, list(columns), sample, cut=cut, textual=True, has_decimal_comma=dialect.delimiter != ",")
 
 
-def _cut(whole: DelimitedSection, sampled: Sequence[Block], ranges: Sequence[LineRange]) -> list[DelimitedSection]:
+def _cut(layout: Layout, whole: LineRange, sampled: Sequence[Block], ranges: Sequence[LineRange]) -> list[Section]:
     """Should a cut in a file too large to scan fall inside quotes, the section before it fails: nothing is misread."""
-    if len(ranges) > 1 and whole.dialect.multiline:
-        blocks = whole.lines.blocks() if ranges[1].first_line else sampled
-        if any(map(_leaves_quote_open, blocks)):
-            return [whole]
-    return [replace(whole, lines=section) for section in ranges]
+    if len(ranges) > 1 and layout.dialect.multiline:
+        has_long_rows = any(map(_leaves_quote_open, whole.blocks() if ranges[1].first_line else sampled))
+        ranges = [whole] if has_long_rows else ranges
+    return by_lines(layout.read, ranges)
 
 
 def _leaves_quote_open(block: Block) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -56,20 +56,10 @@ def _with_column(table: Table, name: str, value_of: Callable[[Row], Any]) -> Tab
         table,
         columns=[*table.columns, name],
         sample=[row | {name: value_of(row)} for row in table.sample],
-        sections=[_WiderSection(section, name, value_of) for section in table.sections],
+        sections=[Section(section.size, partial(_widened, section, name, value_of)) for section in table.sections],
     )
 
 
-@dataclass(frozen=True)
-class _WiderSection:
-    section: Section
-    name: str
-    value_of: Callable[[Row], Any]
-
-    @property
-    def size(self) -> int:
-        return self.section.size
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        for place, row in self.section.records(skipped):
-            yield place, row if isinstance(row, str) else row | {self.name: self.value_of(row)}
+def _widened(section: Section, name: str, value_of: Callable[[Row], Any], skipped: Collection[str]) -> Iterator[Record]:
+    for place, row in section.records(skipped):
+        yield place, row if isinstance(row, str) else row | {name: value_of(row)}

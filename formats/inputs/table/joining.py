@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
 from shardwright.formats.inputs.base import InputFile
@@ -14,7 +15,7 @@ from shardwright.formats.inputs.reading.survey import LONG_LISTING, list_folder
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.delimited import open_delimited
 from shardwright.formats.inputs.table.nested import parsed
-from shardwright.formats.inputs.table.source import Record, Row, Section, Table, columns_in, names_image
+from shardwright.formats.inputs.table.source import Record, Row, Section, Table, columns_in, names_image, rows_in
 from shardwright.formats.spread import spread
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError
@@ -25,48 +26,38 @@ _PREDICTED = re.compile("submission|predict|sample_?s", re.IGNORECASE)
 _ID, _FILE, _CLASS_NAME = "id", "file", "class_name"
 
 
-def _rows(table: Table) -> Iterator[Row]:
-    return (row for section in table.whole() for _, row in section.records() if isinstance(row, dict))
-
-
 def _by_id(file: InputFile, has_header: bool) -> dict[str, Row]:
     """Empty if an id repeats. Without a header, the rest of each line is one cell, named after the file."""
     if has_header:
         table = open_delimited(file, next(lines.sample_blocks([file])), None)
-        rows = [(row.pop(table.columns[0], ""), row) for row in _rows(table)]
+        rows = [(row.pop(table.columns[0], ""), row) for row in rows_in(table.records())]
     else:
         pairs = re.findall(r"(?m)^[ \t]*([^\s,;]+)[ \t,;]+(.*\S)", read_text(file.url))
         rows = [(key, {paths.name(file.url).partition(".")[0]: parsed(rest)}) for key, rest in pairs]
     return dict(rows) if len(dict(rows)) == len(rows) else {}
 
 
-@dataclass(frozen=True)
-class JoinedSection:
-    index: Section
-    #: The index's columns of ids and of files.
-    columns: tuple[str, str]
-    others: Sequence[InputFile]
-    #: Names the class ids in the other tables.
-    class_list: InputFile | None
-
-    @property
-    def size(self) -> int:
-        return self.index.size + sum(file.size for file in self.others)
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        key, path = self.columns
-        has_header = not names.is_unnamed(key)
-        described: dict[str, Row] = {}
-        for image, cells in chain.from_iterable(_by_id(file, has_header).items() for file in self.others):
-            described.setdefault(image, {}).update(cells)
-        if self.class_list:
-            _name_classes(described.values(), _by_id(self.class_list, has_header))
-        for place, row in self.index.records():
-            if isinstance(row, dict):
-                own = row if has_header else {_ID: row.get(key), _FILE: row.get(path)}
-                row = own | described.pop(row.get(key, ""), {})
-            yield place, row
-        yield from ((f"id {image}", "the tables beside it have this id, and it has not") for image in described)
+def _joined(
+    index: Section,
+    key: str,
+    path: str,
+    others: Sequence[InputFile],
+    class_list: InputFile | None,
+    skipped: Collection[str],
+) -> Iterator[Record]:
+    """key and path: the index's two columns."""
+    has_header = not names.is_unnamed(key)
+    described: dict[str, Row] = {}
+    for image, cells in chain.from_iterable(_by_id(file, has_header).items() for file in others):
+        described.setdefault(image, {}).update(cells)
+    if class_list:
+        _name_classes(described.values(), _by_id(class_list, has_header))
+    for place, row in index.records():
+        if isinstance(row, dict):
+            own = row if has_header else {_ID: row.get(key), _FILE: row.get(path)}
+            row = own | described.pop(row.get(key, ""), {})
+        yield place, row
+    yield from ((f"id {image}", "the tables beside it have this id, and it has not") for image in described)
 
 
 def _name_classes(rows: Collection[Row], classes: dict[str, Row]) -> None:
@@ -91,7 +82,7 @@ def with_neighbours_joined(table: Table) -> Table:
     if not _is_index(table):
         return table
     (key, path), own = table.columns, table.file
-    ids, columns = {row.get(key) for row in _rows(table)}, set(table.columns)
+    ids, columns = {row.get(key) for row in rows_in(table.records())}, set(table.columns)
     beside = list_folder(paths.parent(own.url), LONG_LISTING).files
     alike = (x for x in beside if extension_of(x.url) == extension_of(own.url) and 0 < x.size <= _LARGEST_FILE)
     others, class_list = [], None
@@ -107,8 +98,8 @@ def with_neighbours_joined(table: Table) -> Table:
                     columns.update(new)
     if not others:
         return table
-    section = JoinedSection(table.whole()[0], (key, path), others, class_list)
-    joined = [row for _, row in section.records() if isinstance(row, dict)]
+    section = Section(own.size, partial(_joined, table.whole()[0], key, path, others, class_list))
+    joined = rows_in(section.records())
     used = [*others, class_list] if class_list and _CLASS_NAME in columns_in(joined) else others
     return replace(
         table,

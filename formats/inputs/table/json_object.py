@@ -1,13 +1,22 @@
 """A JSON object as a table: {file: label}, {class: [files]}, {split: [rows]} or {column: [cells]}."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any
 
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.table import names
-from shardwright.formats.inputs.table.source import Record, Row, Table, columns_in, names_image, unnamed_cells
+from shardwright.formats.inputs.table.source import (
+    Record,
+    Row,
+    Section,
+    Table,
+    columns_in,
+    names_image,
+    rows_in,
+    unnamed_cells,
+)
 from shardwright.formats.json.stream import read_elements
 from shardwright.formats.split_names import split_of_folder
 from shardwright.storage.errors import DataError
@@ -87,18 +96,12 @@ def _shape_of(url: str, members: dict[str, Any]) -> Callable[[Members], Iterator
     return _groups if len(nested) > 1 or any(map(split_of_folder, nested)) else _one_list
 
 
-@dataclass(frozen=True)
-class JsonObjectSection:
-    url: str
-    size: int
-    shape: Callable[[Members], Iterator[Record]]
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        return self.shape(_members(self.url))
+def _read(url: str, shape: Callable[[Members], Iterator[Record]], skipped: Collection[str]) -> Iterator[Record]:
+    return shape(_members(url))
 
 
 def open_json_object(file: InputFile) -> Table:
     members = dict(islice(_members(file.url), _SAMPLED))
     shape = _shape_of(file.url, members)
-    sample = [row for _, row in shape(members.items()) if isinstance(row, dict)]
-    return Table(file, columns_in(sample), sample, [JsonObjectSection(file.url, file.size, shape)])
+    sample = rows_in(shape(members.items()))
+    return Table(file, columns_in(sample), sample, [Section(file.size, partial(_read, file.url, shape))])

@@ -4,8 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions, ReadPlan
 from shardwright.formats.inputs.labels import is_label_name
@@ -32,7 +31,7 @@ from shardwright.formats.inputs.table.joining import with_neighbours_joined
 from shardwright.formats.inputs.table.known_layouts import with_known_layouts
 from shardwright.formats.inputs.table.opening import is_table, open_table, sampled
 from shardwright.formats.inputs.table.settling import PendingTables
-from shardwright.formats.inputs.table.source import Record, Row, Table, names_image
+from shardwright.formats.inputs.table.source import Record, Row, Section, Table, names_image
 from shardwright.formats.spread import spread
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError, UsageError
@@ -110,7 +109,7 @@ def _open(file: InputFile, blocks: list[Block] | Table, finder: Finder, options:
         table = open_delimited(file, blocks, options.image_field, headed=False)
     if not table.sample and (file.size > 1 << 16 or files == 1 or table.columns):
         # Reading it raises the fault that left the sample empty, if there is one.
-        first = next(chain.from_iterable(section.records() for section in table.whole()), None)
+        first = next(table.records(), None)
         if first or files == 1:
             raise DataError(f"{file.url}, {first[0]}: {first[1]}." if first else f"{file.url} has no rows.")
     if any(f"{column}-metadata" in table.columns for column in table.columns) and "source-ref" in table.columns:
@@ -171,20 +170,16 @@ def _few_rows(table: Table, tables: int) -> list[Row]:
     return [{name: cell for name, cell in row.items() if name in table.binary or names_image(cell)} for row in rows]
 
 
-@dataclass(frozen=True)
-class _SampledRows:
-    rows: list[Row]
-    size: int = 0
+def _only_the_sample(table: Table) -> Table:
+    def read(skipped: Collection[str]) -> Iterator[Record]:
+        return (("", {x: cell for x, cell in row.items() if x not in skipped}) for row in table.sample[:_KEPT_ROWS])
 
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        return (("", {name: cell for name, cell in row.items() if name not in skipped}) for row in self.rows)
+    return replace(table, sections=[Section(0, read)], rows=0)
 
 
 def _likely_label(pending: PendingTables) -> str | None:
     """--group-by has to know now whether it names the label. If the sample misleads, it fails for want of the field."""
-    guess = _with_tables(
-        pending, lambda table: replace(table, sections=[_SampledRows(table.sample[:_KEPT_ROWS])], rows=0)
-    )
+    guess = _with_tables(pending, _only_the_sample)
     with suppress(UsageError):
         return guess.conclude(job() for job in guess.jobs).label_field
     return None

@@ -7,11 +7,10 @@ very large table only some images, chosen by hash, take part in that.
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -21,13 +20,12 @@ from xxhash import xxh3_64_intdigest
 
 from shardwright.formats.inputs.labels import is_gap, is_pixel_name
 from shardwright.formats.inputs.table.nested import has_coordinates
-from shardwright.formats.inputs.table.source import Row, path_of
+from shardwright.formats.inputs.table.source import Columns, Row, are_plain_paths, in_batches, path_of
 
 Hashes = NDArray[np.uint64]
 
 #: Distinct values kept of a column, rows kept of a table, and rows kept for the sake of each column's rare values.
 MOST_VALUES, _MOST_ROWS, _ROWS_PER_COLUMN = 512, 1000, 8
-_BATCH_CELLS = 1 << 17
 _EXACT = 2**53
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _KEY, _DIGIT = re.compile(r"""["'](\w+)["']\s*:"""), re.compile(r"\d")
@@ -66,7 +64,10 @@ def number_of(value: Any) -> float:
 
 def hash_cells(values: Sequence[Any]) -> Hashes:
     """0 for an empty cell."""
-    texts = (value.encode() if type(value) is str else b"" if value is None else _encode(value) for value in values)
+    try:
+        texts = list(map(str.encode, values))
+    except TypeError:
+        texts = [value.encode() if type(value) is str else b"" if value is None else _encode(value) for value in values]
     hashes: Hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(values)) ^ np.uint64(_EMPTY)
     return hashes
 
@@ -175,13 +176,19 @@ class Profile:
     _compared: list[tuple[Hashes, dict[str, Hashes]]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, rows: Iterable[Row], image: str | None = None, place: int = 0, one_in: int = 1) -> "Profile":
+    def of(cls, rows: Iterable[Row]) -> "Profile":
+        return cls.of_batches(in_batches(("", row) for row in rows))
+
+    @classmethod
+    def of_batches(
+        cls, batches: Iterable[Columns], image: str | None = None, place: int = 0, one_in: int = 1
+    ) -> "Profile":
         """image: the column of paths, and place: a number for the folder that they start from.
 
         One in so many images has its rows compared. Without an image column, each row counts as an image.
         """
         profile = cls()
-        for batch in _batches(iter(rows)):
+        for batch in batches:
             profile._add_rows(batch, image, place, one_in)
         return cls.pooled([profile])
 
@@ -196,12 +203,13 @@ class Profile:
             total._compared += profile._compared
             for name, values in profile._values.items():
                 total._values.setdefault(name, _Values()).add(values)
-        total.examples = _examples(total.examples, _hashed(total.examples)[1])
+        examples = Columns.of([("", row) for row in total.examples])
+        total.examples = _examples(examples, _hashed(examples))
         return total
 
-    def _add_rows(self, rows: list[Row], image: str | None, place: int, one_in: int) -> None:
-        cells, hashes = _hashed(rows)
-        for name, values in cells.items():
+    def _add_rows(self, batch: Columns, image: str | None, place: int, one_in: int) -> None:
+        hashes, count = _hashed(batch), len(batch.places)
+        for name, values in batch.cells.items():
             distinct, firsts = np.unique(hashes[name], return_index=True)
             distinct, firsts = distinct[distinct != 0], firsts[distinct != 0].tolist()
             found = _Values(by_hash=dict(zip(distinct[:MOST_VALUES].tolist(), map(values.__getitem__, firsts))))
@@ -209,11 +217,11 @@ class Profile:
             self._values.setdefault(name, _Values()).add(found)
             self.filled[name] += int(np.count_nonzero(hashes[name]))
             self.known[name] += int(np.count_nonzero(~np.isin(hashes[name], hash_cells(_HIDDEN))))
-        self.rows += len(rows)
-        self.examples += _examples(rows, hashes)
-        if image:
-            hashes[image] = hash_cells(list(map(path_of, cells.get(image) or [None] * len(rows))))
-        images = hashes[image] if image else _row_hashes(hashes, len(rows))
+        self.rows += count
+        self.examples += _examples(batch, hashes)
+        if image and not are_plain_paths(written := batch.cells.get(image, [None] * count)):
+            hashes[image] = hash_cells(list(map(path_of, written)))
+        images = hashes[image] if image else _row_hashes(hashes, count)
         compared = (images % np.uint64(one_in) == 0) & ((images != 0) | (image is None))
         self._compared.append(
             (images[compared] + np.uint64(place), {name: some[compared] for name, some in hashes.items()})
@@ -235,14 +243,8 @@ class Profile:
         return found
 
 
-def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    for first in rows:
-        yield [first, *islice(rows, max(_BATCH_CELLS // (len(first) + 1), _MOST_ROWS))]
-
-
-def _hashed(rows: list[Row]) -> tuple[dict[str, list[Any]], dict[str, Hashes]]:
-    cells = {name: [row.get(name) for row in rows] for name in set(chain.from_iterable(rows))}
-    return cells, {name: hash_cells(values) for name, values in cells.items()}
+def _hashed(batch: Columns) -> dict[str, Hashes]:
+    return {name: hash_cells(values) for name, values in batch.cells.items()}
 
 
 def _row_hashes(hashes: dict[str, Hashes], count: int) -> Hashes:
@@ -252,11 +254,11 @@ def _row_hashes(hashes: dict[str, Hashes], count: int) -> Hashes:
     return total
 
 
-def _examples(rows: list[Row], hashes: dict[str, Hashes]) -> list[Row]:
+def _examples(batch: Columns, hashes: dict[str, Hashes]) -> list[Row]:
     """Chosen by hash alone, so that choosing again among several sections' examples gives those of the whole."""
-    order = np.unique(_row_hashes(hashes, len(rows)), return_index=True)[1]
+    order = np.unique(_row_hashes(hashes, len(batch.places)), return_index=True)[1]
     chosen = np.arange(len(order)) < _MOST_ROWS
     for some in hashes.values():
         distinct, firsts = np.unique(some[order], return_index=True)
         chosen[firsts[distinct != 0][:_ROWS_PER_COLUMN]] = True
-    return [rows[place] for place in order[chosen].tolist()]
+    return list(map(batch.row, order[chosen].tolist()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardwright.formats.inputs.base import InputFile
-from shardwright.formats.inputs.reading import lines
-from shardwright.formats.inputs.reading.lines import Block, LineRange
-from shardwright.formats.inputs.table.source import Record, Table, columns_in, unnamed_cells
+from shardwright.formats.inputs.reading.lines import Block, LineRange, sampled_objects
+from shardwright.formats.inputs.table.source import Record, Section, Table, by_lines, columns_in, rows_in, unnamed_cells
 from shardwright.formats.json.stream import read_elements
 from shardwright.formats.json.values import parse_json
 from shardwright.formats.spread import spread
@@ -29,37 +28,24 @@ def _record(place: str, value: Any) -> Record:
     return place, value if isinstance(value, dict) else _NOT_AN_OBJECT
 
 
-@dataclass(frozen=True)
-class JsonLinesSection:
-    lines: LineRange
-
-    @property
-    def size(self) -> int:
-        return self.lines.size
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        return (_record(place, parse_json(line, self.lines.url, place)) for place, line in self.lines.lines())
+def _json_lines(lines: LineRange, skipped: Collection[str]) -> Iterator[Record]:
+    return (_record(place, parse_json(line, lines.url, place)) for place, line in lines.lines())
 
 
 def open_json_lines(file: InputFile, blocks: Sequence[Block]) -> Table:
-    sample = lines.sampled_objects(blocks, file.url)
-    return Table(file, columns_in(sample), sample, cut=lambda ranges: list(map(JsonLinesSection, ranges)))
+    sample = sampled_objects(blocks, file.url)
+    return Table(file, columns_in(sample), sample, cut=partial(by_lines, _json_lines))
 
 
-@dataclass(frozen=True)
-class JsonArraySection:
-    url: str
-    size: int
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        values = chain.from_iterable(elements.values() for elements in read_elements(self.url))
-        rows = (unnamed_cells(value) if isinstance(value, list) else value for value in values)
-        return (_record(f"element {number}", row) for number, row in enumerate(rows, 1))
+def _json_array(url: str, skipped: Collection[str]) -> Iterator[Record]:
+    values = chain.from_iterable(elements.values() for elements in read_elements(url))
+    rows = (unnamed_cells(value) if isinstance(value, list) else value for value in values)
+    return (_record(f"element {number}", row) for number, row in enumerate(rows, 1))
 
 
 def open_json_array(file: InputFile) -> Table:
-    section = JsonArraySection(file.url, file.size)
-    sample = [record for _, record in islice(section.records(), 4 * _SAMPLED_ROWS) if isinstance(record, dict)]
+    section = Section(file.size, partial(_json_array, file.url))
+    sample = rows_in(islice(section.records(), 4 * _SAMPLED_ROWS))
     return Table(file, columns_in(sample), sample, [section])
 
 
@@ -84,18 +70,11 @@ def _rows(parquet: Any, group: int, columns: list[str]) -> Iterator[dict[str, An
         yield from (pa.record_batch(cells, names=batch.schema.names) if cells else batch).to_pylist()
 
 
-@dataclass(frozen=True)
-class ParquetSection:
-    url: str
-    groups: range
-    first_row: int
-    size: int
-
-    def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        with _parquet(self.url) as parquet:
-            columns = [name for name in parquet.schema_arrow.names if name not in skipped]
-            rows = chain.from_iterable(_rows(parquet, group, columns) for group in self.groups)
-            yield from ((f"row {number}", row) for number, row in enumerate(rows, self.first_row))
+def _row_groups(url: str, groups: range, first_row: int, skipped: Collection[str]) -> Iterator[Record]:
+    with _parquet(url) as parquet:
+        columns = [name for name in parquet.schema_arrow.names if name not in skipped]
+        rows = chain.from_iterable(_rows(parquet, group, columns) for group in groups)
+        yield from ((f"row {number}", row) for number, row in enumerate(rows, first_row))
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
@@ -126,13 +105,13 @@ def _shortened(cell: Any) -> Any:
     return cell and cell[:64]
 
 
-def _sections(file: InputFile, sizes: Sequence[tuple[int, int]]) -> list[ParquetSection]:
+def _sections(file: InputFile, sizes: Sequence[tuple[int, int]]) -> list[Section]:
     sections, start, first_row, rows, size = [], 0, 1, 0, 0
     enough = min(sum(size for _, size in sizes) // 16, _SECTION_BYTES)
     for end, (group_rows, group_size) in enumerate(sizes, 1):
         rows, size = rows + group_rows, size + group_size
         if size >= enough or rows >= _SECTION_ROWS or end == len(sizes):
-            sections.append(ParquetSection(file.url, range(start, end), first_row, size))
+            sections.append(Section(size, partial(_row_groups, file.url, range(start, end), first_row)))
             start, first_row, rows, size = end, first_row + rows, 0, 0
     return sections
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice, starmap
+from itertools import chain, islice, repeat, starmap
 from types import NoneType
 from typing import Any
 
@@ -20,7 +20,16 @@ from shardwright.formats.inputs.table.label_roles import ClassColumn
 from shardwright.formats.inputs.table.nested import parsed
 from shardwright.formats.inputs.table.profile import as_number
 from shardwright.formats.inputs.table.roles import Roles
-from shardwright.formats.inputs.table.source import Record, Row, Section, line_number_in, path_of
+from shardwright.formats.inputs.table.source import (
+    Columns,
+    Record,
+    Row,
+    Section,
+    are_plain_paths,
+    in_batches,
+    line_number_in,
+    path_of,
+)
 from shardwright.formats.inputs.table.split_roles import SplitRole
 from shardwright.formats.members import attach_picture, describe_members
 from shardwright.formats.sample import Reason, SampleRow, encode_fields, reject, table_from_samples
@@ -45,9 +54,21 @@ def _bytes_of(cell: Any) -> bytes | None:
     return data if isinstance(data, bytes) else None
 
 
-def _captions(cell: Any) -> list[str]:
-    is_list = type(cell) is str and cell.startswith(('["', "['")) and isinstance(items := parsed(cell), list)
-    return labels.captions_of(items if is_list else cell) or []
+def _captions(cells: Iterable[Any]) -> list[str] | None:
+    captions = []
+    for cell in cells:
+        is_list = type(cell) is str and cell.startswith(('["', "['")) and isinstance(items := parsed(cell), list)
+        captions += labels.captions_of(items if is_list else cell) or []
+    return captions or None
+
+
+def _number(text: Any, number_type: type) -> Any:
+    number = as_number(text) if type(text) is str else None
+    return text if number is None else float(number) if number_type is float else number
+
+
+def _fields(row: Row) -> bytes | None:
+    return encode_fields({name: x for name, x in row.items() if x is not None} if None in row.values() else row)
 
 
 @dataclass(frozen=True)
@@ -70,14 +91,13 @@ class TableChunk:
         return self.section.size
 
     def read(self, scratch: ScratchFile) -> Iterator[pa.Table]:
-        records = self.section.records()
         if not self._is_plain:
-            yield from self._row_by_row(records, scratch)
+            yield from self._row_by_row(self.section.records(), scratch)
             return
         alike = AlikeRows()
-        while some := list(islice(records, _BATCH_ROWS)):
-            table = self._by_columns(some, alike, scratch)
-            yield from self._row_by_row(some, scratch) if table is None else [table]
+        for batch in in_batches(self.section.read(())):
+            table = self._by_columns(batch, alike, scratch)
+            yield from self._row_by_row(batch.records(), scratch) if table is None else [table]
 
     def _row_by_row(self, records: Iterable[Record], scratch: ScratchFile) -> Iterator[pa.Table]:
         return in_tables(starmap(partial(self._sample, scratch), records), self.locators.get(self.roles.image))
@@ -90,34 +110,36 @@ class TableChunk:
             return False
         return label is None or (isinstance(label, ClassColumn) and not (label.more or label.ids or label.presence))
 
-    def _by_columns(self, records: list[Record], alike: AlikeRows, scratch: ScratchFile) -> pa.Table | None:
-        """The same rows as _sample gives. None if any of them needs a closer look.
-
-        With DelimitedSection._regular, 200,000 rows of CSV are read in 1.7 s of CPU in place of 3.3 s.
-        """
-        roles, rows = self.roles, [row for _, row in records if isinstance(row, dict)]
+    def _by_columns(self, batch: Columns, alike: AlikeRows, scratch: ScratchFile) -> pa.Table | None:
+        """The same rows as _sample gives, in a fifth of the time. None if any of them needs a closer look."""
+        roles, cells, empty = self.roles, dict(batch.cells), [None] * len(batch.places)
         named = [role.column for role in (roles.label, roles.split) if isinstance(role, ClassColumn | SplitRole)]
-        images, statuses, *cells = ([row.get(name) for row in rows] for name in (roles.image, "status", *named))
-        if len(rows) < len(records) or set(map(type, images)) != {str} or any(map(statuses.count, _FAILED_DOWNLOADS)):
+        images, *annotations = (cells.pop(name, empty) for name in (roles.image, *named))
+        if not are_plain_paths(images) or any(map(batch.cells.get("status", ()).count, _FAILED_DOWNLOADS)):
             return None
         # With other types, 1, 1.0 and True would pass for one label.
-        is_simple = {str, int, NoneType}.issuperset(map(type, chain(*cells)))
-        if not is_simple or not (own := self._locator(roles.image).plain_columns([str(x).strip() for x in images])):
+        is_simple = {str, int, NoneType}.issuperset(map(type, chain(*annotations)))
+        if not is_simple or not (own := self._locator(roles.image).plain_columns(images)):
             return None
 
-        def sample_at(number: int) -> SampleRow | None:
-            sample = self._sample(scratch, "", {name: rows[number].get(name) for name in (roles.image, *named)})
+        def sample_at(at: int) -> SampleRow | None:
+            row = {roles.image: images[at]} | {name: values[at] for name, values in zip(named, annotations)}
+            sample = self._sample(scratch, "", row)
             return None if sample.fields else sample
 
-        if (table := alike.table(zip(*cells) if cells else [()] * len(rows), sample_at)) is None:
+        if (table := alike.table(zip(*annotations) if annotations else empty, sample_at)) is None:
             return None
-        own["place"] = [place for place, _ in records]
+        own["place"] = batch.places
         if roles.id:
-            ids = (path_of(row.pop(roles.id, None)) for row in rows)
-            own["identity"] = [paths.redact(given or path) for given, path in zip(ids, own["identity"].to_pylist())]
+            ids = map(path_of, cells.pop(roles.id, empty))
+            own["identity"] = [paths.redact(given or path) for given, path in zip(ids, images)]
         if roles.captions:
-            own["captions"] = list(map(self._take_captions, rows))
-        own["fields"] = [self._fields(self._with_numbers(row), (roles.image, *named)) for row in rows]
+            own["captions"] = list(map(_captions, zip(*(cells.pop(name, empty) for name in roles.captions))))
+        for name in cells.keys() & roles.numbers:
+            numbers = {text: _number(text, roles.numbers[name]) for text in set(cells[name])}
+            cells[name] = list(map(numbers.get, cells[name]))
+        if cells := {name: values for name, values in cells.items() if name not in self.dropped}:
+            own["fields"] = list(map(_fields, map(dict, map(zip, repeat(cells), zip(*cells.values())))))
         return with_columns(table, own)
 
     def _sample(self, scratch: ScratchFile, place: str, row: Row | str) -> SampleRow:
@@ -134,8 +156,9 @@ class TableChunk:
             if not sample.given_split:
                 row[roles.split.column] = named
         if roles.captions:
-            sample.captions = self._take_captions(row)
-        self._with_numbers(row)
+            sample.captions = _captions(row.pop(name, None) for name in roles.captions)
+        for name in row.keys() & roles.numbers:
+            row[name] = _number(row[name], roles.numbers[name])
         try:
             is_optional = sample.given_split in roles.unlabelled_splits
             annotate(sample, row, roles, self.class_names, needs_label=not is_optional)
@@ -144,25 +167,11 @@ class TableChunk:
         if caption_number is not None:  # Two people may write the same caption; the number tells that from a repeat.
             row[_CAPTION_NUMBER] = [caption_number]
             sample.listed_fields = [*(sample.listed_fields or ()), _CAPTION_NUMBER]
-        sample.fields = self._fields(row)
+        for name in self.dropped:
+            row.pop(name, None)
+        sample.fields = _fields(row)
         sample.pixel_fields = [name for name in roles.in_pixels if row.get(name) is not None] or None
         return sample
-
-    def _take_captions(self, row: Row) -> list[str] | None:
-        return [text for name in self.roles.captions for text in _captions(row.pop(name, None))] or None
-
-    def _with_numbers(self, row: Row) -> Row:
-        for name, number_type in self.roles.numbers.items():
-            if (text := row.get(name)) and (number := as_number(text)) is not None:
-                row[name] = float(number) if number_type is float else number
-        return row
-
-    def _fields(self, row: Row, taken: tuple[str, ...] = ()) -> bytes | None:
-        for name in self.dropped + taken:
-            row.pop(name, None)
-        if None in row.values():
-            row = {name: value for name, value in row.items() if value is not None}
-        return encode_fields(row)
 
     def _take_image(self, sample: SampleRow, row: Row, scratch: ScratchFile) -> None:
         image = row.pop(self.roles.image, None)

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from shardwright.formats.inputs.base import Chunk, ReadOptions, ReadPlan
 from shardwright.formats.inputs.labels import class_list, plain_name
+from shardwright.formats.inputs.reading.unused import FixedRows
 from shardwright.formats.inputs.table.assigning import assign_roles
 from shardwright.formats.inputs.table.group import Group
 from shardwright.formats.inputs.table.label_roles import ClassColumn, FlagColumns, columns_of
 from shardwright.formats.inputs.table.profile import Profile
 from shardwright.formats.inputs.table.roles import Roles
 from shardwright.formats.inputs.table.rows import TableChunk
-from shardwright.formats.inputs.table.source import Section, Table
+from shardwright.formats.inputs.table.source import Columns, Section, Table, in_batches
 from shardwright.formats.inputs.table.unlisted import unlisted_images
-from shardwright.formats.sample import SampleRow
 from shardwright.formats.scratch_file import ScratchFile
 
 #: About this many cells are compared with each other. Of larger tables, some images stand for all.
@@ -51,8 +51,10 @@ def cells_in(table: Table) -> int:
 def _profile(tasks: Sequence[_Task], one_in: int, scratch: ScratchFile | None = None) -> _Result:
     profiles, counts = defaultdict(list), []
     for task in tasks:
-        rows = (record for _, record in task.section.records(task.skipped) if isinstance(record, dict))
-        profiles[task.group].append(profile := Profile.of(rows, task.image, task.place, one_in))
+        batches = in_batches(
+            x for x in task.section.read(task.skipped) if isinstance(x, Columns) or isinstance(x[1], dict)
+        )
+        profiles[task.group].append(profile := Profile.of_batches(batches, task.image, task.place, one_in))
         counts.append((task.group, task.table, profile.rows, profile.known if task.is_test else profile.filled))
     return _Result({group: Profile.pooled(some) for group, some in profiles.items()}, counts)
 
@@ -119,7 +121,7 @@ def _chunks(group: Group, roles: Roles, options: ReadOptions) -> Iterator[Chunk]
     label = roles.label
     columns = columns_of(label) if label else ()
     if isinstance(label, FlagColumns):
-        yield ClassList(group.where, label.columns)
+        yield _class_list(group.where, label.columns)
     for one, (_, filled) in zip(group.tables, group.counts):
         table = one.table
         declared = {plain_name(name): classes for name, classes in table.class_names.items()}
@@ -127,7 +129,7 @@ def _chunks(group: Group, roles: Roles, options: ReadOptions) -> Iterator[Chunk]
         key = plain_name(label.column) if isinstance(label, ClassColumn) else ""
         classes = declared.get(key) or (declared.get(key.partition("_")[2], []) if roles.boxes else [])
         if classes:
-            yield ClassList(table.file.url, tuple(classes))
+            yield _class_list(table.file.url, classes)
         has_role = (roles.image, *(picture.column for picture in roles.pictures), *options.drop_fields)
         is_unlabelled = bool(table.file.split and not any(filled[name] for name in columns) and not roles.boxes)
         chunk = partial(
@@ -143,11 +145,5 @@ def _chunks(group: Group, roles: Roles, options: ReadOptions) -> Iterator[Chunk]
         yield from map(chunk, table.sections)
 
 
-@dataclass(frozen=True)
-class ClassList:
-    url: str
-    names: tuple[str, ...]
-    size: int = 0
-
-    def read(self, scratch: ScratchFile) -> Iterator[SampleRow]:
-        yield class_list(self.url, "classes", list(self.names), list(range(len(self.names))))
+def _class_list(url: str, names: Sequence[str]) -> Chunk:
+    return FixedRows([class_list(url, "classes", list(names), list(range(len(names))))])

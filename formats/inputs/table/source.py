@@ -1,10 +1,11 @@
 """A table, whatever its file format: named columns, and sections that workers read."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any, Protocol
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import Any, NamedTuple, cast
 
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.reading.files import is_image_name
@@ -16,16 +17,53 @@ Row = dict[str, Any]
 #: A place in a file, and its row or what is wrong with it.
 Record = tuple[str, Row | str]
 
+_BATCH_ROWS, _BATCH_CELLS = 16_384, 1 << 19
 # Flickr's caption files number an image's lines: 1000268201.jpg#0.
 _NUMBERED = re.compile(r"(.*\.[A-Za-z]{3,4})#(\d{1,9})", re.DOTALL)
 
 
-class Section(Protocol):
-    @property
-    def size(self) -> int: ...
+class Columns(NamedTuple):
+    """Neighbouring records, by column. An empty cell is None."""
+
+    places: list[str]
+    cells: dict[str, list[Any]]
+    #: By their index, what is wrong with the records that are no rows.
+    faults: Mapping[int, str] = {}
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "Columns":
+        faults = {at: row for at, (_, row) in enumerate(records) if isinstance(row, str)}
+        rows = [row if isinstance(row, dict) else {} for _, row in records]
+        cells = {name: [row.get(name) for row in rows] for name in columns_in(rows)}
+        return cls([place for place, _ in records], cells, faults)
+
+    def row(self, at: int) -> Row:
+        return {name: cells[at] for name, cells in self.cells.items() if cells[at] is not None}
+
+    def records(self) -> Iterator[Record]:
+        return ((place, self.faults.get(at) or self.row(at)) for at, place in enumerate(self.places))
+
+
+class Section(NamedTuple):
+    """What one worker reads of a table."""
+
+    size: int
+    #: Takes the columns of bytes that need not be read. Regular stretches of text come as Columns.
+    read: Callable[[Collection[str]], Iterable[Record | Columns]]
 
     def records(self, skipped: Collection[str] = ()) -> Iterator[Record]:
-        """skipped: columns of bytes that need not be read."""
+        for item in self.read(skipped):
+            yield from item.records() if isinstance(item, Columns) else [item]
+
+
+def in_batches(items: Iterable[Record | Columns]) -> Iterator[Columns]:
+    for kind, run in groupby(items, type):
+        if kind is Columns:
+            for places, cells, _ in cast("Iterator[Columns]", run):
+                for rows in (slice(at, at + _BATCH_ROWS) for at in range(0, len(places), _BATCH_ROWS)):
+                    yield Columns(places[rows], {name: values[rows] for name, values in cells.items()})
+        for first in (records := cast("Iterator[Record]", run)):
+            yield Columns.of([first, *islice(records, min(_BATCH_CELLS // (len(first[1]) + 1), _BATCH_ROWS))])
 
 
 @dataclass
@@ -55,11 +93,24 @@ class Table:
         """For reading all of it on the launcher."""
         return self.cut([LineRange.whole(self.file)]) if self.cut else self.sections
 
+    def records(self) -> Iterator[Record]:
+        return chain.from_iterable(section.records() for section in self.whole())
+
     def values(self, column: str) -> list[Any]:
         return [value for row in self.sample if (value := row.get(column)) is not None and value != ""]
 
     def paths_in(self, column: str) -> list[str]:
         return [path for value in self.values(column) if (path := path_of(value))]
+
+
+def rows_in(records: Iterable[Record]) -> list[Row]:
+    return [row for _, row in records if isinstance(row, dict)]
+
+
+def by_lines(
+    read: Callable[[LineRange, Collection[str]], Iterable[Record | Columns]], ranges: Sequence[LineRange]
+) -> list[Section]:
+    return [Section(lines.size, partial(read, lines)) for lines in ranges]
 
 
 def columns_in(rows: Iterable[Row]) -> list[str]:
@@ -83,6 +134,11 @@ def path_of(value: Any) -> str | None:
         return str(value) if type(value) is int else None
     numbered = "#" in value and _NUMBERED.fullmatch(value.strip())
     return numbered[1] if numbered and is_image_name(numbered[1]) else value.strip()
+
+
+def are_plain_paths(cells: list[Any]) -> bool:
+    """Whether path_of would leave each as it is."""
+    return set(map(type, cells)) == {str} and "#" not in "".join(cells) and list(map(str.strip, cells)) == cells
 
 
 def line_number_in(value: Any) -> int | None:

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.formats.inputs.reading import lines
-from shardwright.formats.inputs.table import rows as table_rows
-from shardwright.formats.inputs.table.delimited import DelimitedSection
+from shardwright.formats.inputs.table import source
+from shardwright.formats.inputs.table.delimited import Layout
 from shardwright.formats.inputs.table.rows import TableChunk
 from shardwright.storage.errors import ShardwrightError
 from tests.formats.inputs.files import put
@@ -41,7 +41,7 @@ def as_csv(rows, **dialect):
 def outcome(path, *, without=(), **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "_SMALLEST_RANGE", 200)
-        patch.setattr(table_rows, "_BATCH_ROWS", 4)
+        patch.setattr(source, "_BATCH_ROWS", 4)
         for owner, method in without:
             patch.setattr(owner, method, lambda *_: None)
         try:
@@ -62,7 +62,7 @@ def test_both_ways_give_the_same_rows(folder, data, names, delimiter, drops):
     else:
         path = put(folder / "table.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
     options = {"drop_fields": ("score",) * drops}
-    quick_ways = (DelimitedSection, "_regular"), (TableChunk, "_by_columns")
+    quick_ways = (Layout, "_regular"), (TableChunk, "_by_columns")
     assert outcome(path, **options) == outcome(path, without=quick_ways, **options)
 
 
