@@ -46,7 +46,7 @@ def test_the_printed_line_for_our_loader(out, printed_lines, tmp_path):
 def test_webdataset(out, run, printed_lines):
     more = f"""
 for each in (samples, {printed_lines["webdataset"]}):
-    report(sorted([s["__key__"], s["cls"], s["txt"]] for s in each if s["jpg"].mode == "RGB"))
+    report(sorted([s["__key__"], s["cls"], s.get("txt") or ""] for s in each if s["jpg"].mode == "RGB"))
 """
     assert run("webdataset", more) == [sorted(annotations(out))] * 2
 
@@ -126,7 +126,7 @@ def test_wids_under_a_torch_data_loader(out, run):
 import torch
 
 batches = torch.utils.data.DataLoader(samples, batch_size=5, collate_fn=list)
-report([[s["__key__"], s[".cls"], s[".txt"]] for batch in batches for s in batch if s[".jpg"].size])
+report([[s["__key__"], s[".cls"], s.get(".txt", "")] for batch in batches for s in batch if s[".jpg"].size])
 """
     assert run("wids", more) == [annotations(out)]
 
@@ -136,7 +136,7 @@ def test_hugging_face_datasets(out, run, tmp_path_factory):
     others = [str(sample_build(tmp_path_factory, kind)[0]) for kind in ("boxes", "list", "members")]
     more = f"""
 for split in splits.values():
-    report([[s["__key__"], s["cls"], s["txt"]] for s in split if s["jpg"].size])
+    report([[s["__key__"], s["cls"], s.get("txt") or ""] for s in split if s["jpg"].size])
 report([s["json"]["year"] for s in samples])
 for folder in {others!r}:
     report(list(datasets.load_dataset("webdataset", data_files=folder + "/tar/train/*.tar")["train"]["json"]))

@@ -112,7 +112,10 @@ def test_load_dataset_opens_the_tars(tmp_path_factory, tmp_path):
         assert [row["__key__"] for row in found[kind]["rows"]] == [row["key"] for row in index_rows(out)]
     assert found["single"]["names"] == {"cls": list(BIRDS)}
     for row, entry in zip(found["single"]["rows"], index_rows(outs["single"])):
-        assert row["cls"] == entry["label"] and row["json"] == {"caption": row["txt"], **json.loads(entry["fields"])}
+        assert row["cls"] == entry["label"] and row["json"] == {
+            "caption": row["txt"] or "",
+            **json.loads(entry["fields"]),
+        }
     assert [row["json"]["rare"] for row in found["awkward"]["rows"] if row["cls"] == -1] == [{"a": [1, None]}]
     masks = [row["mask.png"] for row in found["only masks"]["rows"]]
     assert sorted(filter(None, masks)) == sorted(mask_ids(n).tolist() for n in range(12) if n != 5)

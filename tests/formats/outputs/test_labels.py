@@ -71,11 +71,18 @@ def test_a_target_is_a_float_under_its_own_name(tmp_path, name):
     shardwright("verify", out)
 
 
-def test_an_image_text_sample_without_a_caption_has_no_txt(tmp_path):
-    captions = ["a dog", None, "", "a cat"]
-    table = write_table(tmp_path / "in" / "t.jsonl", rows_of({"caption": text} for text in captions))
+@pytest.mark.parametrize("label", [{}, {"label": "pet"}])
+def test_a_sample_without_a_caption_has_no_txt(tmp_path, label):
+    captions = ["a dog", None, "", " ", "a cat"]
+    table = write_table(tmp_path / "in" / "t.jsonl", rows_of({"caption": text} | label for text in captions))
     build(table, "-o", out := tmp_path / "out", "--to", "tar", "--split", "none", "--no-shuffle")
-    assert [sample.get("txt") for sample in read_with_webdataset(out, "train")] == [b"a dog", None, None, b"a cat"]
+    assert [sample.get("txt") for sample in read_with_webdataset(out, "train")] == [
+        b"a dog",
+        None,
+        None,
+        None,
+        b"a cat",
+    ]
     (shard,), (offsets,) = out.glob("tar/train/*.tar"), out.glob("dali/tar/train/*")
     with tarfile.open(shard) as tar:
         listed = [f"{member.name[3:]} {member.offset_data} {member.size} {member.name}" for member in tar]
