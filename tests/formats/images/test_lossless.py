@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shardwright.formats.images import png
+from shardwright.formats.images import decoding, png
 from tests.checking import Rows, opened
 from tests.pictures import encoded, photo, picture
 
@@ -54,6 +54,29 @@ def test_deep_grey_keeps_its_values(convert, values, image_format):
 def test_deep_colours_keep_their_values(convert, channels, order, is_packed):
     pixels = DEEP[..., :channels]
     assert np.array_equal(in_tensorflow(convert(deep_tiff(pixels, order, is_packed))), pixels)
+
+
+SCAN = np.kron([[0, 2048, 4095]], np.ones((32, 16))).astype(np.uint16)
+OPAQUE = np.full_like(SCAN, 0xFFFF)
+SCANS = {
+    "grey png": encoded(Image.fromarray(SCAN), "PNG"),
+    "grey tiff": encoded(Image.fromarray(SCAN), "TIFF"),
+    "grey and alpha": png.encode_deep(np.dstack([SCAN, OPAQUE]), None),
+    "colour png": png.encode_deep(np.dstack([SCAN] * 3), None),
+    "colour tiff": deep_tiff(np.dstack([SCAN] * 3), "<", False),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"resize": 16}, {"image_format": "jpeg"}, {"image_format": "png"}], ids=str)
+@pytest.mark.parametrize("name", SCANS)
+def test_a_twelve_bit_scan_reaches_the_loader_in_its_full_range(convert, name, options):
+    image = decoding.decode_rgb(convert(SCANS[name], **options)["data"]).image
+    middles = np.asarray(image)[0, image.width // 6 :: image.width // 3]
+    np.testing.assert_allclose(middles, [[0] * 3, [128] * 3, [255] * 3], atol=2)
+
+
+def test_a_deep_png_that_needs_no_resizing_keeps_its_bytes(convert):
+    assert convert(SCANS["colour png"], resize=100)["data"] == SCANS["colour png"]
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])
