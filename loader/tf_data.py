@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.formats.containers.example import EXACT
 from shardwright.formats.containers.tfrecord import read_records
 from shardwright.formats.dataset.description import Contents, read_dataset
 from shardwright.formats.images import decoding
@@ -123,7 +124,9 @@ def _features(contents: Contents) -> dict[str, Any]:
         element, _, is_list = field.type.partition("-")
         dtype = {"int": tf.int64, "float": tf.float32}.get(element, tf.string)
         features[namings.feature_name(name, contents)] = one(dtype) if field.always and not is_list else many(dtype)
-    return features
+    return features | {
+        namings.feature_name(name, contents) + EXACT: one(tf.string, "") for name in contents.exact_fields
+    }
 
 
 def _parse(position: Any, record: Any, source: BuiltSplit, decode: bool) -> dict[str, Any]:
@@ -136,6 +139,8 @@ def _parse(position: Any, record: Any, source: BuiltSplit, decode: bool) -> dict
     if source.contents.target:
         item["target"] = fields[source.contents.target]
         item.setdefault("label", tf.constant(UNLABELLED, tf.int64))
+    for name in source.contents.exact_fields:
+        fields[name] = _doubles(item.pop(namings.feature_name(name, source.contents) + EXACT), fields[name])
     if source.contents.mask and decode:
         item[MASK] = _decode_mask(item[MASK], *LAYOUTS[source.contents.mask.layout])
     several = tf.size(item["captions"]) > 0
@@ -145,6 +150,14 @@ def _parse(position: Any, record: Any, source: BuiltSplit, decode: bool) -> dict
     if decode:
         item["image"], boxes = _decode(position, item["key"], item["image"], boxes, source)
     return item | ({"boxes": boxes} if "boxes" in item else {})
+
+
+def _doubles(text: Any, rounded: Any) -> Any:
+    """The numbers in a JSON text, in the shape of their 32-bit feature."""
+    tf = _tensorflow()
+    for json_word, number in (("null", "nan"), ("true", "1"), ("false", "0"), (r"[\[\],]", " ")):
+        text = tf.strings.regex_replace(text, json_word, number)
+    return tf.reshape(tf.strings.to_number(tf.strings.split(text), tf.float64), tf.shape(rounded))
 
 
 def _pop_standard_features(item: dict[str, Any], label_kind: str) -> dict[str, Any]:

@@ -1,8 +1,12 @@
 """tf.train.Example as a protobuf message, without TensorFlow."""
 
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+
+from shardwright.formats.containers.example import EXACT
 
 _LISTS = {"bytes_list": "TYPE_BYTES", "float_list": "TYPE_FLOAT", "int64_list": "TYPE_INT64"}
 _SEARCHED_BYTES = 32
@@ -17,14 +21,24 @@ def features_of(example: bytes) -> Any:
 
 
 def values_of(example: bytes) -> dict[str, list[Any]]:
-    """Each feature's values: all bytes, all integers or all floats. The names come in no order. Raises ValueError."""
+    """Each feature's values: all bytes, all integers or all floats. The names come in no order. Raises ValueError.
+
+    Exact values take the place of the floats that they belong to.
+    """
     features = features_of(example)
-    return {
+    values = {
         name: (feature := features[name]).bytes_list.value[:]
         or feature.int64_list.value[:]
         or feature.float_list.value[:]
         for name in features
     }
+    for name in [name for name in values if name.endswith(EXACT) and name.removesuffix(EXACT) in values]:
+        with suppress(ValueError, TypeError, msgspec.DecodeError):  # Another writer may mean something else by it.
+            exact = msgspec.json.decode(*values[name], type=float | list[float] | None)
+            if exact is not None:
+                values[name.removesuffix(EXACT)] = exact if isinstance(exact, list) else [exact]
+            del values[name]
+    return values
 
 
 def offset_of(value: bytes, example: bytes) -> int:

@@ -173,6 +173,10 @@ class ParquetFormat(OutputFormat):
     def settle(self, contents: Contents, survey: Survey) -> Contents:
         return msgspec.structs.replace(contents, has_members=survey.with_members > 0)
 
+    def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
+        """The page header, key and identity, and the first caption, which is in two columns."""
+        return samples * 100 + caption_bytes
+
     def can_mix(self, old: Contents, new: Contents) -> bool:
         """Most readers take the columns of the first file for those of all."""
         return list(columns_of(old)) == list(columns_of(new))

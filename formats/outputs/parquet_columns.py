@@ -63,13 +63,10 @@ def schema_of(contents: Contents) -> pa.Schema:
 
 def field_columns(contents: Contents) -> dict[str, str]:
     """Each field's column, by the field's name."""
-    columns = {}
-    for name in sorted(contents.fields):
-        column = f"field_{name}" if name in (MEMBERS, "") else base.field_name(name, contents)
-        while column != name and column in contents.fields:
-            column = f"field_{column}"
-        columns[name] = column
-    return columns
+    return {
+        name: base.prefixed(name, contents.fields) if name in (MEMBERS, "") else base.field_name(name, contents)
+        for name in sorted(contents.fields)
+    }
 
 
 def annotations(rows: pa.Table, contents: Contents) -> dict[str, Any]:

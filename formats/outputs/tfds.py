@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
+from shardwright.formats.containers.example import EXACT
 from shardwright.formats.dataset.description import Contents, Dataset, File
 from shardwright.formats.images.mask_layouts import LAYOUTS
 from shardwright.formats.members import MASK
-from shardwright.formats.outputs.base import field_name
+from shardwright.formats.outputs.tfrecord_namings import feature_name
 
 _PACKAGE = "tensorflow_datasets.core.features"
 _DTYPES = {"int": "int64", "float": "float32", "text": "string", "json": "string"}
@@ -51,7 +52,7 @@ def _supervised_key(contents: Contents) -> str | None:
     if contents.label_kind == "single":
         return "label"
     if contents.target and "/" not in contents.target:
-        return field_name(contents.target, contents)
+        return feature_name(contents.target, contents)
     return MASK if contents.mask else None
 
 
@@ -77,7 +78,10 @@ def _features(dataset: Dataset) -> dict[str, Any]:
         # TFDS fails on a declared feature that a record lacks, and takes a slash for nesting.
         if field.always and name and "/" not in name:
             element, _, is_list = field.type.partition("-")
-            features[field_name(name, dataset.contents)] = _tensor(_DTYPES[element], *([-1] if is_list else []))
+            feature = feature_name(name, dataset.contents)
+            features[feature] = _tensor(_DTYPES[element], *([-1] if is_list else []))
+            if name in dataset.contents.exact_fields:
+                features[feature + EXACT] = text
     return features
 
 

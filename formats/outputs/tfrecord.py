@@ -120,11 +120,18 @@ def _field_features(rows: pa.Table, contents: Contents) -> list[bytes]:
     def encoder(name: str) -> Callable[[Any], bytes]:
         return example.field_encoder(namings.feature_name(name, contents), contents.fields[name].type)
 
-    target = contents.target
-    return [
+    target, samples = contents.target, list(map(decode_fields, base.utf8(rows["fields"])))
+    features = [
         b"".join([encoder(name)(value) for name, value in fields.items() if value is not None and name != target])
-        for fields in map(decode_fields, base.utf8(rows["fields"]))
+        for fields in samples
     ]
+    for name in contents.exact_fields:
+        encode = example.field_encoder(namings.feature_name(name, contents) + example.EXACT, "json")
+        # Every record has the target, so a missing one is null.
+        values = base.values(rows, "target") if name == target else [fields.get(name) for fields in samples]
+        exact = (encode(value) if value is not None or name == target else b"" for value in values)
+        features = list(map(add, features, exact))
+    return features
 
 
 def _member_features(members: Members, masks: Masks | None) -> bytes:
@@ -197,14 +204,30 @@ class TfRecordFormat(OutputFormat):
             files |= tfds.metadata_files(dataset)
         return {f"tfrecord/{path}": data for path, data in files.items()}
 
+    def settle(self, contents: Contents, survey: Survey) -> Contents:
+        floats = (name for name in survey.double_fields if contents.fields[name].type.startswith("float"))
+        return msgspec.structs.replace(contents, exact_fields=tuple(floats))
+
+    def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
+        """The framing, key and identity, and what the features take beyond the fields' JSON."""
+        return samples * (130 + 10 * len(contents.fields) + 250 * bool(contents.features))
+
     def can_mix(self, old: Contents, new: Contents) -> bool:
         """A record may lack a field, but a field has one type."""
         alike = attrgetter("features", "label_kind", "target", "has_captions")
         layouts = {contents.mask and contents.mask.layout for contents in (old, new)}
-        types = all(old.fields[name].type == new.fields[name].type for name in old.fields.keys() & new.fields)
+        types = all(
+            old.fields[name].type == new.fields[name].type and (name in old.exact_fields) == (name in new.exact_fields)
+            for name in old.fields.keys() & new.fields
+        )
         return alike(old) == alike(new) and len(layouts) == 1 and types
 
     def notes(self, contents: Contents, survey: Survey) -> Iterator[str]:
+        if names := contents.exact_fields:
+            yield (
+                f"TFRecord's 32-bit floats round {', '.join(names[:5])}{' and more' * (len(names) > 5)}, so each "
+                f"also has a feature NAME{example.EXACT}, with all digits as JSON text."
+            )
         if contents.features:
             yield (
                 "In the TFRecords, classes count from 1 and 0 is the background, so Model Garden's num_classes is the "

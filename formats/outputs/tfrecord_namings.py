@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright.formats.containers.example import bytes_feature, float_feature, integer_feature
+from shardwright.formats.containers.example import EXACT, bytes_feature, float_feature, integer_feature
 from shardwright.formats.dataset.description import Contents
 from shardwright.formats.images import headers
 from shardwright.formats.inputs.labels import as_flag, plain_name
@@ -45,8 +45,9 @@ _is_number = re.compile(r"0|[1-9][0-9]{0,17}").fullmatch
 
 def feature_name(field: str, contents: Contents) -> str:
     """The feature that holds one of the input's other fields."""
-    is_taken = contents.features and field in _TAKEN[contents.features]
-    return f"field_{field}" if is_taken else base.field_name(field, contents)
+    is_exact = field.endswith(EXACT) and field.removesuffix(EXACT) in contents.fields
+    is_taken = is_exact or (contents.features and field in _TAKEN[contents.features])
+    return base.prefixed(field, contents.fields) if is_taken else base.field_name(field, contents)
 
 
 class Annotator:
