@@ -15,6 +15,8 @@ from shardwright.formats.members import MASK
 from shardwright.formats.sample import Numbers, decode_fields
 
 UNLABELLED = -1
+#: The column or feature that holds the class ids, by the dataset's kind of label.
+LABEL_COLUMNS = {"single": "label", "list": "labels", "boxes": "box_labels"}
 _SMALL_BUFFER = 8192
 _OWN_NAMES = {"image", "key", "identity", "label", "labels", "boxes", "box_labels", "caption", "captions"}
 #: A sample's pass-through members, as (extension, bytes).
@@ -223,6 +225,14 @@ def changed_identities(rows: pa.Table) -> pa.ChunkedArray:
 def single_labels(rows: pa.Table) -> Numbers:
     labels: Numbers = pc.fill_null(rows["label"], UNLABELLED).to_numpy()
     return labels
+
+
+def label_lists(rows: pa.Table, contents: Contents) -> list[list[int]]:
+    """Each row's Stored.labels."""
+    if contents.label_kind == "single":
+        return list(single_labels(rows).reshape(-1, 1).tolist())
+    column = LABEL_COLUMNS.get(contents.label_kind)
+    return [ids or [] for ids in values(rows, column)] if column else [[]] * len(rows)
 
 
 def number_lines(left: Numbers, separator: str, right: Numbers) -> bytes:

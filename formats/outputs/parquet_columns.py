@@ -111,11 +111,7 @@ def members_in(group: RowGroup, contents: Contents) -> list[list[tuple[str, int,
 
 def stored_in(group: RowGroup, contents: Contents) -> list[base.Stored]:
     rows = group.rows
-    if contents.label_kind == "single":
-        labels = [[label] for label in rows["label"].to_pylist()]
-    else:
-        column = {"list": "labels", "boxes": "box_labels"}.get(contents.label_kind)
-        labels = rows[column].to_pylist() if column else [[]] * len(rows)
+    labels = base.label_lists(rows, contents)
     members = [[(name, data) for name, _, data in some] for some in members_in(group, contents)]
     targets: list[Any] = [None] * len(rows)
     if contents.target:

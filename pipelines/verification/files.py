@@ -1,7 +1,7 @@
 """The checks of `shardwright verify` that need no look inside a shard: counts, listings and checksums."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from itertools import chain
 
 from msgspec import Struct
 
@@ -15,15 +15,15 @@ from shardwright.formats.dataset.description import (
     File,
 )
 from shardwright.formats.dataset.index import read_parquet
+from shardwright.formats.inputs.reading.side_by_side import side_by_side
 from shardwright.formats.outputs import OUTPUT_FORMATS
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import DataError
 
-REBUILD = "Delete each damaged file and run the build again, or copy the file again from where it came."
-BUILD_ANEW = "Run the build again into a new folder: no single file can be replaced to put this right."
-MOVE_AWAY = "Move away each file that is no part of the dataset."
+REBUILD = "Delete each damaged file and run the build again, or copy the file again."
+BUILD_ANEW = "Run the build again into a new folder: replacing single files cannot fix this."
+MOVE_AWAY = "Move away the files that do not belong to the dataset."
 _BLOCK = 1 << 20
-_THREADS = 16
 
 
 class Problem(Struct, frozen=True):
@@ -31,11 +31,12 @@ class Problem(Struct, frozen=True):
     file: str
     #: What is wrong and where, as the rest of a sentence that starts with the file's name.
     cause: str
+    #: What the user should do.
     way_out: str = REBUILD
 
 
 def problem_from(error: DataError, path: str, name: str) -> Problem:
-    """A reader's error, without the name that it starts with and the way out that it ends with."""
+    """A reader's error, without the name that it starts with and the advice that it ends with."""
     told = str(error).removeprefix(name).lstrip(": ")
     return Problem(path, told.rpartition(". ")[0] or told)
 
@@ -45,7 +46,7 @@ def contradiction(cause: str) -> Problem:
 
 
 def check_counts(dataset: Dataset, in_transit: set[str]) -> Iterator[Problem]:
-    """dataset.json against itself."""
+    """Whether the counts in dataset.json agree with each other."""
     for name, split in dataset.splits.items():
         listed = {"index files": split.index} | {
             f"{kind} shards": split.shards.get(kind, []) for kind in dataset.formats
@@ -60,7 +61,9 @@ def check_counts(dataset: Dataset, in_transit: set[str]) -> Iterator[Problem]:
         yield contradiction(f"counts {dataset.inputs:,} inputs, but {written:,} written and {rejects.total:,} left out")
     in_file = sum(file.samples for file in dataset.files if file.path == REJECTS_FILE)
     if not rejects.total == sum(rejects.by_reason.values()) == in_file and REJECTS_FILE not in in_transit:
-        yield contradiction(f"counts {rejects.total:,} rejects in all, but another number by reason or in their file")
+        yield contradiction(
+            f"counts {rejects.total:,} rejects in all, which differs from by_reason or from rejects.jsonl"
+        )
     for kind in sorted(set(dataset.formats) - set(OUTPUT_FORMATS)):
         yield contradiction(f"names the unknown format {kind!r}")
 
@@ -76,7 +79,7 @@ def check_classes(out: str, dataset: Dataset) -> Iterator[Problem]:
 
 
 def check_listing(out: str, dataset: Dataset, in_transit: set[str]) -> Iterator[Problem]:
-    """Files that are missing or have another size, and strangers among the shards and the index."""
+    """Files that are missing or have another size, and unlisted files among the shards and the index."""
     store, listed = store_for(out), {file.path: file.bytes for file in dataset.all_files()}
     top = paths.join(out, "")
     folders = {paths.parent(top + path) for path in listed}
@@ -91,7 +94,7 @@ def check_listing(out: str, dataset: Dataset, in_transit: set[str]) -> Iterator[
         for url in store.walk(top + folder):
             path = url.removeprefix(top)
             if path not in listed and path not in in_transit and "/." not in path:
-                yield Problem(path, "is no part of the dataset, and readers could take it for one", MOVE_AWAY)
+                yield Problem(path, "does not belong to the dataset, but readers could load it", MOVE_AWAY)
 
 
 def check_checksum(file: File, checksum: int) -> Iterator[Problem]:
@@ -99,14 +102,13 @@ def check_checksum(file: File, checksum: int) -> Iterator[Problem]:
         yield Problem(file.path, f"has changed: its CRC-32C is {checksum:08x}, and was {file.crc32c} when written")
 
 
-def check_files(files: Sequence[File], out: str) -> Iterator[Problem]:
-    with ThreadPoolExecutor(_THREADS if paths.is_remote(out) else 1) as threads:
-        for problems in threads.map(lambda file: _check_file(out, file), files):
-            yield from problems
+def check_files(files: list[File], out: str) -> Iterator[Problem]:
+    by_url = {paths.join(out, file.path): file for file in files}
+    return chain.from_iterable(side_by_side(lambda url: _check_file(url, by_url[url]), list(by_url)))
 
 
-def _check_file(out: str, file: File) -> list[Problem]:
-    url, checksum, lines = paths.join(out, file.path), 0, 0
+def _check_file(url: str, file: File) -> list[Problem]:
+    checksum = lines = 0
     with store_for(url).open(url) as stream:
         while block := stream.read(_BLOCK):
             checksum = crc.extend(checksum, block)

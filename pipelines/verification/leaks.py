@@ -70,10 +70,8 @@ def _spill_sets(what: str, sets: pa.ChunkedArray, part: int, spill: Spill) -> in
     return int(len(sets) - sets.null_count)
 
 
-def _spill(what: str, fingerprints: pa.Array, rows: Numbers, part: int, spill: Spill) -> None:
-    halves = np.frombuffer(
-        fingerprints.buffers()[1], _HALVES, len(fingerprints), _HALVES.itemsize * fingerprints.offset
-    )
+def _spill(what: str, hashes: pa.Array, rows: Numbers, part: int, spill: Spill) -> None:
+    halves = np.frombuffer(hashes.buffers()[1], _HALVES, len(hashes), _HALVES.itemsize * hashes.offset)
     entries = np.empty(len(halves), _ENTRY)
     entries[["high", "low"]], entries["part"], entries["row"] = halves, part, rows
     buckets = entries["low"] % np.uint64(spill.buckets)

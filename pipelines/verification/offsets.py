@@ -23,20 +23,20 @@ class OffsetsJob(NamedTuple):
     index_files: list[File]
 
 
-def offsets_jobs(parts: list[Part], sound: dict[str, File]) -> Iterator[OffsetsJob]:
+def offsets_jobs(parts: list[Part], present: dict[str, File]) -> Iterator[OffsetsJob]:
     index = defaultdict(list)
     for part in parts:
-        for home in part.homes:
-            index[home.shard.path].append(part.index_file)
-            if not (kind := output_format(home.format).offsets_file):
+        for shard in part.shards:
+            index[shard.file.path].append(part.index_file)
+            if not (kind := output_format(shard.format).offsets_file):
                 continue
-            offsets = sound.get(kind.path(home.shard.path))
-            if home.ends_shard and offsets and all(file.path in sound for file in index[home.shard.path]):
-                yield OffsetsJob(home.format, home.shard, offsets, index[home.shard.path])
+            offsets = present.get(kind.path(shard.file.path))
+            if shard.is_last_part and offsets and all(file.path in present for file in index[shard.file.path]):
+                yield OffsetsJob(shard.format, shard.file, offsets, index[shard.file.path])
 
 
 def check_offsets(job: OffsetsJob, out: str) -> Iterator[Problem]:
-    """Each line of an offsets file has to lead to its sample. The file's checksum is another job's."""
+    """Each line of an offsets file has to lead to its sample. Another job checks the file's checksum."""
     kind, url = output_format(job.format).offsets_file, paths.join(out, job.offsets.path)
     assert kind is not None
     header, word = kind.header(job.shard.samples), kind.words.start

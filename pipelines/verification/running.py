@@ -55,6 +55,4 @@ def runner(workers: int | None, size: int, scratch: str) -> Iterator[Runner]:
         with LocalPool(workers or cores(), scratch) as pool:
             yield run
     except WorkerDied:
-        raise ShardwrightError(
-            "A worker process was killed, perhaps for want of memory. Try fewer --workers."
-        ) from None
+        raise ShardwrightError("A worker process was killed, perhaps out of memory. Try fewer --workers.") from None

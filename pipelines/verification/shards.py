@@ -1,42 +1,34 @@
-"""Rereading shards against the index. One job takes some of the samples of one index file."""
+"""Rereading shards against the index. One job takes the samples of one index file."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.formats.containers import crc
+from shardwright.formats.dataset import stored
 from shardwright.formats.dataset.description import Contents, File
-from shardwright.formats.dataset.stored import (
-    FINGERPRINT_COLUMNS,
-    members_column,
-    place_columns,
-    read_index_part,
-    stored_fingerprints,
-)
+from shardwright.formats.dataset.stored import members_column, place_columns
 from shardwright.formats.images.check import fingerprint_of
 from shardwright.formats.members import hash_members
 from shardwright.formats.outputs import base, output_format
 from shardwright.formats.outputs.base import Run, Stored
-from shardwright.formats.sample import Numbers
 from shardwright.pipelines.verification.files import Problem, check_checksum, problem_from
 from shardwright.pipelines.verification.leaks import Spill, spill_hashes
-from shardwright.pipelines.verification.parts import Home, Part
+from shardwright.pipelines.verification.parts import Part, Shard
 from shardwright.pipelines.verification.running import Progress
 from shardwright.storage import paths, read_spans
 from shardwright.storage.errors import DataError
 
 # Small enough that the bytes stay in the processor's cache between the checksum and the fingerprints.
 _BLOCK = 256 << 10
-_LABEL_COLUMNS = {"single": "label", "list": "labels", "boxes": "box_labels"}
 
 
-class Stretch(NamedTuple):
-    """Bytes of a shard that were read."""
+class CheckedRange(NamedTuple):
+    """The bytes of a shard that one job has read."""
 
     path: str
     offset: int
@@ -55,179 +47,146 @@ class Totals(NamedTuple):
     with_group: int
 
 
-class _Expected(NamedTuple):
-    keys: list[str]
-    labels: list[list[int]]
-    fingerprints: list[bytes]
-    #: None in a build without a regression target.
-    targets: list[float] | None
+class _Expected:
+    """What the index says of each sample."""
+
+    def __init__(self, rows: pa.Table, contents: Contents) -> None:
+        self._keys = rows["key"].to_numpy().tolist()
+        self._fingerprints = stored.stored_fingerprints(rows).to_numpy(zero_copy_only=False).tolist()
+        self._labels = base.label_lists(rows, contents)
+        self._targets = base.targets(rows) if contents.target else None
+
+    def difference(self, sample: Stored, row: int) -> str | None:
+        key, labels, targets = self._keys[row], self._labels[row], self._targets
+        if sample.key not in (None, key):
+            return f"the sample there is {sample.key}, where the index has {key}"
+        if sample.labels != labels:
+            return f"sample {key} has the labels {sample.labels[:10]}, where the index has {labels[:10]}"
+        if fingerprint_of(sample.image) != self._fingerprints[row]:
+            return f"the image of sample {key} does not match its fingerprint"
+        if targets is None or sample.target is None:
+            return None
+        found, wanted = np.float32(sample.target), targets[row]
+        is_same = found == wanted or (np.isnan(found) and np.isnan(wanted))
+        return None if is_same else f"sample {key} has the target {found:g}, where the index has {wanted:g}"
 
 
 def check_part(
-    part: Part, own: range, out: str, contents: Contents, spill: Spill | None
-) -> Iterator[Problem | Stretch | Totals | Progress]:
-    """own: the rows whose samples this job reads. The job with the first row also sums up the whole index file."""
-    url, label_column = paths.join(out, part.index_file.path), _LABEL_COLUMNS.get(contents.label_kind, "label")
-    places = [column for home in part.homes for column in place_columns(home.format)]
-    columnar = [home for home in part.homes if output_format(home.format).is_columnar]
-    groups = spill.columns if spill else []
-    more = [name for name in (*groups, contents.target and "target") if name and name != label_column]
-    more += [members_column(home.format) for home in columnar] + ["members_hash"] * bool(columnar)
+    part: Part, out: str, contents: Contents, spill: Spill | None
+) -> Iterator[Problem | CheckedRange | Totals | Progress]:
+    url, labels = paths.join(out, part.index_file.path), base.LABEL_COLUMNS.get(contents.label_kind, "label")
+    wanted = ["key", "split", "size", "repeat", "target", "members_hash", labels, *stored.FINGERPRINT_COLUMNS]
+    wanted += [column for shard in part.shards for column in stored.all_place_columns(shard.format)]
     try:
-        rows = read_index_part(
-            url,
-            part.index_file,
-            ["key", "split", "size", "repeat", label_column, *FINGERPRINT_COLUMNS, *places, *more],
-        )
+        rows = stored.read_index_part(url, part.index_file, list({*wanted, *(spill.columns if spill else ())}))
     except DataError as error:
         yield problem_from(error, part.index_file.path, url)
         return
-    if cause := _fault_of_index(rows, part, places):
+    if cause := _index_fault(rows, part):
         yield Problem(part.index_file.path, cause)
         return
-    size = 0
-    if not own.start:
-        repeated, size = pc.fill_null(rows["repeat"], False).to_numpy(), part.index_file.bytes
-        with_group = spill_hashes(rows, part.number, spill) if spill else 0
-        yield Totals(part.split, int(repeated.sum()), int(rows["size"].to_numpy()[~repeated].sum()), with_group)
-        # Such a shard has one index file, and cannot be read from the middle.
-        for home in columnar:
-            yield _read_columns(out, home, rows, _expected(rows, contents))
-            size += home.shard.bytes
-    is_last, rows = own.stop == len(rows), rows.slice(own.start, len(own))
-    expected = _expected(rows, contents)
-    for home in (home for home in part.homes if home not in columnar):
-        _, offsets, lengths = (rows[column].to_numpy() for column in place_columns(home.format))
-        yield _read_stretch(
-            out, home._replace(ends_shard=home.ends_shard and is_last), offsets, lengths, expected, contents
-        )
-        size += int(lengths.sum())
-    yield Progress(len(rows), size)
+    repeated = pc.fill_null(rows["repeat"], False).to_numpy()
+    with_group = spill_hashes(rows, part.number, spill) if spill else 0
+    yield Totals(part.split, int(repeated.sum()), int(rows["size"].to_numpy()[~repeated].sum()), with_group)
+    expected = _Expected(rows, contents)
+    ranges = [
+        _read_columns(out, shard, rows, expected)
+        if output_format(shard.format).is_columnar
+        else _read_records(out, shard, rows, expected, contents)
+        for shard in part.shards
+    ]
+    yield from ranges
+    yield Progress(len(rows), part.index_file.bytes + sum(checked.length for checked in ranges))
 
 
-def _expected(rows: pa.Table, contents: Contents) -> _Expected:
-    if contents.label_kind == "single":
-        labels = base.single_labels(rows).reshape(-1, 1).tolist()
-    else:
-        labels = [ids or [] for ids in base.values(rows, _LABEL_COLUMNS.get(contents.label_kind, "label"))]
-    keys = rows["key"].to_numpy().tolist()
-    fingerprints = stored_fingerprints(rows).to_numpy(zero_copy_only=False).tolist()
-    return _Expected(keys, labels, fingerprints, base.targets(rows).tolist() if contents.target else None)
-
-
-def _fault_of_index(rows: pa.Table, part: Part, places: list[str]) -> str | None:
+def _index_fault(rows: pa.Table, part: Part) -> str | None:
+    places = (column for shard in part.shards for column in place_columns(shard.format))
     for column in ("key", "split", "size", "fingerprint", *places):
         if rows[column].null_count:
             return f"has rows without a {column}"
     if pc.unique(rows["split"]).to_pylist() != [part.split]:
         return f"has rows that are not of the split {part.split}"
-    for home in part.homes:
-        shards, offsets, lengths = (rows[column].to_numpy() for column in place_columns(home.format))
+    for shard in part.shards:
+        numbers, offsets, lengths = (rows[column].to_numpy() for column in place_columns(shard.format))
         ends = offsets + lengths
-        wrong = (shards != home.number) | (offsets < 0) | (lengths <= 0) | (ends > home.shard.bytes)
-        wrong[1:] |= offsets[1:] < ends[:-1] if output_format(home.format).is_columnar else offsets[1:] != ends[:-1]
+        wrong = (numbers != shard.number) | (offsets < 0) | (lengths <= 0) | (ends > shard.file.bytes)
+        wrong[1:] |= offsets[1:] < ends[:-1] if output_format(shard.format).is_columnar else offsets[1:] != ends[:-1]
         if wrong.any():
-            return f"gives row {wrong.argmax():,} a place that is not the next one in {home.shard.path}"
+            return f"gives row {wrong.argmax():,} a byte range that is not the next one in {shard.file.path}"
     return None
 
 
-def _read_stretch(
-    out: str, home: Home, offsets: Numbers, lengths: Numbers, expected: _Expected, contents: Contents
-) -> Stretch:
+def _damaged(path: str, offset: int, cause: str) -> Problem:
+    return Problem(path, f"is damaged at byte {offset:,}: {cause}")
+
+
+def _read_records(out: str, shard: Shard, rows: pa.Table, expected: _Expected, contents: Contents) -> CheckedRange:
     """One pass over the samples' bytes, which adjoin, for the checksum and for what they hold."""
-    output, path = output_format(home.format), home.shard.path
-    read_back, url = output.read_back, paths.join(out, path)
+    output, path, url = output_format(shard.format), shard.file.path, paths.join(out, shard.file.path)
+    _, offsets, lengths = (rows[column].to_numpy() for column in place_columns(shard.format))
     edges: list[int] = [*offsets.tolist(), int(offsets[-1] + lengths[-1])]
     cuts = list(pairwise([*np.unique(offsets // _BLOCK, return_index=True)[1].tolist(), len(offsets)]))
     spans = [(url, edges[first], edges[stop] - edges[first], 0) for first, stop in cuts]
-    trailer = output.trailer if home.ends_shard else b""
+    trailer = output.trailer if shard.is_last_part else b""
     blocks = read_spans([*spans, (url, edges[-1], len(trailer), 0)] if trailer else spans)
-    checksum, bad_samples, problem = 0, 0, None
+    checksum, problems = 0, []
     for (first, stop), found in zip(cuts, blocks):
         block, start = found or b"", edges[first]
         checksum = crc.extend(checksum, block)
         for row in range(first, stop):
             offset = edges[row]
             try:
-                sample = read_back(block[offset - start : edges[row + 1] - start], contents, path, offset)
+                sample = output.read_back(block[offset - start : edges[row + 1] - start], contents, path, offset)
+                if cause := expected.difference(sample, row):
+                    problems.append(_damaged(path, offset, cause))
             except DataError as error:
-                bad_samples, problem = bad_samples + 1, problem or problem_from(error, path, path)
-                continue
-            if cause := _difference(sample, expected, row):
-                bad_samples, problem = (
-                    bad_samples + 1,
-                    problem or Problem(path, f"is damaged at byte {offset:,}: {cause}"),
-                )
+                problems.append(problem_from(error, path, path))
     ending = next(blocks, None) or b""
-    if ending != trailer:
-        problem = problem or Problem(path, f"is damaged at byte {edges[-1]:,}: it is not closed after its last sample")
-    length = edges[-1] + len(trailer) - edges[0]
-    return Stretch(path, edges[0], length, crc.extend(checksum, ending), len(offsets), bad_samples, problem)
+    unclosed = None if ending == trailer else _damaged(path, edges[-1], "it is not closed after its last sample")
+    length, checksum = edges[-1] + len(trailer) - edges[0], crc.extend(checksum, ending)
+    return CheckedRange(path, edges[0], length, checksum, len(rows), len(problems), next(iter(problems), unclosed))
 
 
-def _read_columns(out: str, home: Home, rows: pa.Table, expected: _Expected) -> Stretch:
-    """One pass over a columnar shard. What its readers get has to be what the index has, and to lie at its places."""
-    path, url = home.shard.path, paths.join(out, home.shard.path)
-    places = [base.values(rows, name) for name in (*place_columns(home.format)[1:], members_column(home.format))]
-    hashes = base.values(rows, "members_hash")
-    checksum, done, bad_samples, problem = 0, 0, 0, None
+def _read_columns(out: str, shard: Shard, rows: pa.Table, expected: _Expected) -> CheckedRange:
+    """One pass over a columnar shard. What its readers get has to be what the index has, at the index's offsets."""
+    path, url, size = shard.file.path, paths.join(out, shard.file.path), shard.file.bytes
+    names = (*place_columns(shard.format)[1:], members_column(shard.format), "members_hash")
+    offsets, lengths, members, hashes = (base.values(rows, name) for name in names)
+    checksum, done, problems = 0, 0, []
     try:
-        for run in output_format(home.format).read_whole(url, home.shard.bytes):
+        for run in output_format(shard.format).read_whole(url, size):
             checksum = crc.extend(checksum, run.data)
             for row, sample in zip(range(done, len(rows)), run.samples):
-                offset, length, members = (column[row] for column in places)
-                cause = _difference(sample, expected, row)
+                found = [(one["name"], _bytes_at(run, one["offset"], one["length"])) for one in members[row] or ()]
+                cause = expected.difference(sample, row)
                 if not cause and (hash_members(sample.members) if sample.members else None) != hashes[row]:
                     cause = f"the mask or another member of sample {sample.key} has changed"
-                if not cause and not _lies_at(run, sample, offset, length, members or []):
+                if not cause and (_bytes_at(run, offsets[row], lengths[row]), found) != (sample.image, sample.members):
                     cause = f"sample {sample.key} does not lie where the index has it"
                 if cause:
-                    bad_samples += 1
-                    problem = problem or Problem(path, f"is damaged at byte {offset:,}: {cause}")
+                    problems.append(_damaged(path, offsets[row], cause))
             done += len(run.samples)
+        other = None if done == len(rows) else Problem(path, f"has {done:,} samples, where the index has {len(rows):,}")
     except DataError as error:
-        problem = problem or problem_from(error, path, url)
-    if done != len(rows):
-        problem = problem or Problem(path, f"has {done:,} samples, where the index has {len(rows):,}")
-    return Stretch(path, 0, home.shard.bytes, checksum, len(rows), bad_samples, problem)
+        other = problem_from(error, path, url)
+    return CheckedRange(path, 0, size, checksum, len(rows), len(problems), next(iter(problems), other))
 
 
-def _lies_at(run: Run, sample: Stored, offset: int, length: int, members: list[dict[str, Any]]) -> bool:
-    def at(offset: int, length: int) -> bytes:
-        return run.data[offset - run.offset : offset - run.offset + length]
-
-    found = [(member["name"], at(member["offset"], member["length"])) for member in members]
-    return at(offset, length) == sample.image and found == sample.members
+def _bytes_at(run: Run, offset: int, length: int) -> bytes:
+    return run.data[offset - run.offset : offset - run.offset + length]
 
 
-def _same_target(stored: float, indexed: float) -> bool:
-    return bool(np.float32(stored) == indexed) or (math.isnan(stored) and math.isnan(indexed))
-
-
-def _difference(sample: Stored, expected: _Expected, row: int) -> str | None:
-    key, labels, targets = expected.keys[row], expected.labels[row], expected.targets
-    if sample.key not in (None, key):
-        return f"the sample there is {sample.key}, where the index has {key}"
-    if sample.labels != labels:
-        return f"sample {key} has the labels {sample.labels[:10]}, where the index has {labels[:10]}"
-    if fingerprint_of(sample.image) != expected.fingerprints[row]:
-        return f"the image of sample {key} does not match its fingerprint"
-    if targets and sample.target is not None and not _same_target(sample.target, targets[row]):
-        return f"sample {key} has the target {sample.target:g}, where the index has {targets[row]:g}"
-    return None
-
-
-def check_shard(shard: File, stretches: list[Stretch]) -> Iterator[Problem]:
-    """The verdict on a shard of which every sample was read."""
-    stretches, end, checksum = sorted(stretches, key=lambda stretch: stretch.offset), 0, 0
-    if problem := next((stretch.first_problem for stretch in stretches if stretch.first_problem), None):
-        more = sum(stretch.bad_samples for stretch in stretches) - 1
+def check_shard(shard: File, ranges: list[CheckedRange]) -> Iterator[Problem]:
+    """For a shard of which every sample was read."""
+    ranges, end, checksum = sorted(ranges, key=lambda checked: checked.offset), 0, 0
+    if problem := next((checked.first_problem for checked in ranges if checked.first_problem), None):
+        more = sum(checked.bad_samples for checked in ranges) - 1
         yield Problem(shard.path, f"{problem.cause} (and {more:,} more of its samples)") if more > 0 else problem
         return
-    for stretch in stretches:
-        if stretch.offset != end:
+    for checked in ranges:
+        if checked.offset != end:
             break
-        end, checksum = end + stretch.length, crc.combine(checksum, stretch.crc, stretch.length)
+        end, checksum = end + checked.length, crc.combine(checksum, checked.crc, checked.length)
     if end != shard.bytes:
         yield Problem(shard.path, f"has bytes that the index does not account for, from byte {end:,} on")
     else:

@@ -1,4 +1,4 @@
-"""Verifying a build: cutting the work into jobs, and drawing the verdict from what they find."""
+"""Verifying a build: dividing the work into jobs, and collecting the problems that they find."""
 
 import time
 from collections import defaultdict
@@ -18,7 +18,7 @@ from shardwright.pipelines.verification.leaks import Leak, Spill
 from shardwright.pipelines.verification.offsets import check_offsets, offsets_jobs
 from shardwright.pipelines.verification.parts import Part, check_fit, parts_of
 from shardwright.pipelines.verification.running import SMALL_BYTES, Job, Runner, runner, with_progress
-from shardwright.pipelines.verification.shards import Stretch, Totals, check_part, check_shard
+from shardwright.pipelines.verification.shards import CheckedRange, Totals, check_part, check_shard
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError, UsageError
 from shardwright.transforms.steps.out import commit
@@ -27,8 +27,6 @@ from shardwright.transforms.steps.rows.field_values import LABEL
 T = TypeVar("T")
 
 _FILES_IN_A_JOB = 64
-# Each job decodes its whole index file, so files are shared out only as far as it takes to keep the cores busy.
-_ENOUGH_JOBS, _SMALLEST_SHARE = 16, 32_768
 
 
 class Verdict(Struct):
@@ -41,7 +39,7 @@ class Verdict(Struct):
     problems: list[Problem]
 
     def check(self) -> None:
-        """Raise DataError unless the build is whole."""
+        """Raise DataError if there is a problem."""
         if self.ok:
             return
         count = len({problem.file for problem in self.problems})
@@ -52,14 +50,14 @@ class Verdict(Struct):
 def verify_dataset(out: str, workers: int | None = None, group_by: str | None = None) -> Verdict:
     """Raises DataError only if dataset.json cannot be read; all other damage is in the verdict.
 
-    group_by: a field whose groups have to be whole, in place of the one that the build was grouped by.
+    group_by: a field whose groups must not span splits, in place of the one that the build was grouped by.
     """
     started, dataset = time.monotonic(), read_dataset(out)
     files = list(dataset.all_files())
     size = sum(file.bytes for file in files)
     with scratch_folder() as scratch, runner(workers, size, scratch) as run:
         found = list(_problems(out, dataset, run, scratch, group_by))
-    # The first that is said of a damaged file tells the most. Only other faults can be several in one file.
+    # A damaged file is listed once, with the first and most precise cause. Contradictions and leaks are all listed.
     distinct = {(problem.file, problem.way_out == BUILD_ANEW and problem.cause): problem for problem in reversed(found)}
     problems = sorted(distinct.values(), key=lambda problem: (problem.file, problem.cause))
     samples = sum(split.samples for split in dataset.splits.values())
@@ -70,39 +68,34 @@ def _problems(out: str, dataset: Dataset, run: Runner, scratch: str, group_by: s
     in_transit = commit.files_in_transit(out, dataset)
     yield from verify_files.check_counts(dataset, in_transit)
     yield from (listing := list(verify_files.check_listing(out, dataset, in_transit)))
-    unsound = {problem.file for problem in listing}
-    sound = {file.path: file for file in dataset.all_files() if file.path not in unsound}
-    parts = list(parts_of(dataset, sound))
+    absent = {problem.file for problem in listing}
+    present = {file.path: file for file in dataset.all_files() if file.path not in absent}
+    parts = parts_of(dataset, present)
     yield from check_fit(dataset)
     samples = sum(part.index_file.samples for part in parts)
-    groups = _where_groups_are(dataset.settings.get("group_by"), group_by)
+    groups = _group_source(dataset.settings.get("group_by"), group_by)
     buckets, has_near_sets = samples // leaks.BUCKET_SAMPLES + 1, dataset.near_duplicates is not None
     spill = Spill(scratch, buckets, *groups, has_near_sets) if len(dataset.splits) > 1 else None
 
-    jobs: list[Job] = [(check_offsets, (job, out)) for job in offsets_jobs(parts, sound)]
-    jobs += [
-        (check_part, (part, rows, out, dataset.contents, spill))
-        for part in parts
-        if part.index_file.path in sound
-        for rows in _shares(part.index_file.samples, max(samples // _ENOUGH_JOBS, _SMALLEST_SHARE))
-    ]
-    results = with_progress(run(jobs), sum(file.bytes for file in sound.values()))
+    jobs: list[Job] = [(check_offsets, (job, out)) for job in offsets_jobs(parts, present)]
+    jobs += [(check_part, (part, out, dataset.contents, spill)) for part in parts if part.index_file.path in present]
+    results = with_progress(run(jobs), sum(file.bytes for file in present.values()))
     yield from _of_type(Problem, results)
     yield from _check_totals(dataset, totals := _of_type(Totals, results))
     if group_by and spill and totals and not any(part.with_group for part in totals):
         raise UsageError(f"--group-by {group_by}: no sample of {out} has this field. `shardwright inspect` lists them.")
 
-    stretches = defaultdict(list)
-    for stretch in _of_type(Stretch, results):
-        stretches[stretch.path].append(stretch)
-    ended = {home.shard.path for part in parts for home in part.homes if home.ends_shard}
-    read_whole = {path for path in ended if sum(stretch.samples for stretch in stretches[path]) == sound[path].samples}
+    ranges = defaultdict(list)
+    for checked in _of_type(CheckedRange, results):
+        ranges[checked.path].append(checked)
+    ended = {shard.file.path for part in parts for shard in part.shards if shard.is_last_part}
+    read_whole = {path for path in ended if sum(checked.samples for checked in ranges[path]) == present[path].samples}
     for path in read_whole:
-        yield from check_shard(sound[path], stretches[path])
+        yield from check_shard(present[path], ranges[path])
 
-    # Beside the small files, this takes the shards whose index is damaged, which only their checksums can judge.
-    checked = read_whole | {part.index_file.path for part in parts}
-    jobs = [(verify_files.check_files, (some, out)) for some in _batches(sound, checked)]
+    # The side files are left, and any shards whose index is damaged. Only their checksums can be checked.
+    done = read_whole | {part.index_file.path for part in parts}
+    jobs = [(verify_files.check_files, (some, out)) for some in _batches(present, done)]
     if spill:
         numbers = {name: number for number, name in enumerate(dataset.splits)}
         split_of_part = [numbers[part.split] for part in parts]
@@ -110,20 +103,15 @@ def _problems(out: str, dataset: Dataset, run: Runner, scratch: str, group_by: s
     results = list(run(jobs))
     yield from (changed := _of_type(Problem, results))
     yield from _leaks(out, parts, _of_type(Leak, results))
-    if CLASSES_FILE in sound and all(problem.file != CLASSES_FILE for problem in changed):
+    if CLASSES_FILE in present and all(problem.file != CLASSES_FILE for problem in changed):
         yield from verify_files.check_classes(out, dataset)
 
 
-def _where_groups_are(built_by: str | None, asked: str | None) -> tuple[str | None, str | None]:
+def _group_source(built_by: str | None, asked: str | None) -> tuple[str | None, str | None]:
+    """Spill's group_column and group_field."""
     if asked is None or asked.casefold() == (built_by or "").casefold():
         return "group" if built_by else None, None
     return (LABEL, None) if asked.casefold() == LABEL else ("fields", asked)
-
-
-def _shares(rows: int, size: int) -> list[range]:
-    """Even runs of at least that size, or else one run."""
-    count = max(rows // size, 1)
-    return [range(rows * number // count, rows * (number + 1) // count) for number in range(count)]
 
 
 def _batches(files: dict[str, File], leave_out: set[str]) -> Iterator[list[File]]:

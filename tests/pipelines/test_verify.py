@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from shardwright.pipelines.verification import leaks as verify_leaks
 from shardwright.pipelines.verification import shards as verify_shards
-from shardwright.pipelines.verification import verdict as verify_verdict
 from shardwright.pipelines.verification.verdict import verify_dataset
 from tests.building import ALL_FORMATS, build, described, files_in, index_rows, shardwright
 from tests.sample_builds import KINDS, sample_build
@@ -300,9 +299,7 @@ def test_a_near_duplicate_set_in_two_splits(out):
     assert "(near-duplicate sets in both splits: 1)" in problems(out)["index/valid-00000.parquet"]
 
 
-@pytest.mark.parametrize("share", [3, 1000])
-def test_a_shard_that_several_jobs_read(joined, tmp_path, monkeypatch, share):
-    monkeypatch.setattr(verify_verdict, "_SMALLEST_SHARE", share)
+def test_a_shard_that_several_jobs_read(joined, tmp_path, monkeypatch):
     monkeypatch.setattr(verify_shards, "_BLOCK", 2000)
     out = shutil.copytree(joined, tmp_path / "OUT")
     assert problems(out) == {}
