@@ -28,7 +28,7 @@ _FIRST, _MIDDLE, _LAST = 1, 2, 3
 _PADDING = [bytes(-size % 4) for size in range(4)]
 # MXNet's detection label: the header's width, each object's width, then the objects.
 _DETECTION_HEADER = (2, 5)
-# ImageDetIter refuses a file with a label that has no object, and passes over an object of the class -1.
+# ImageDetIter refuses a file with a label that has no object, and skips an object of the class -1.
 _NO_OBJECT = (base.UNLABELLED, 0, 0, 1, 1)
 
 
@@ -51,7 +51,7 @@ class RecordIoWriter(RecordWriter):
         if arrays:
             self._heads = [head + array for head, array in zip(self._heads, arrays)]
         self._paddings = [_PADDING[rest] for rest in (sizes % 4).tolist()]
-        self._lengths: list[int] = _expected_lengths(rows, contents).tolist()
+        self._lengths: list[int] = FORMAT.expected_lengths(rows, contents).tolist()
 
     def records(self, start: int, images: Sequence[bytes], members: list[Members] | None) -> Records:
         here = slice(start, start + len(images))
@@ -85,8 +85,9 @@ def frame(payload: bytes) -> bytes:
 def _array_lengths(rows: pa.Table, contents: Contents) -> Numbers:
     if contents.label_kind not in ("list", "boxes"):
         return np.zeros(len(rows), np.int64)
-    column = "labels" if contents.label_kind == "list" else "box_labels"
-    counts: Numbers = pc.fill_null(pc.list_value_length(rows[column]), 0).to_numpy().astype(np.int64)
+    counts: Numbers = (
+        pc.fill_null(pc.list_value_length(rows[base.LABEL_COLUMNS[contents.label_kind]]), 0).to_numpy().astype(np.int64)
+    )
     if contents.label_kind == "boxes":
         counts = len(_DETECTION_HEADER) + _DETECTION_HEADER[1] * counts
     return np.maximum(counts, contents.label_width)
@@ -96,20 +97,14 @@ def _label_arrays(rows: pa.Table, contents: Contents) -> list[bytes]:
     arrays: list[list[float]] = []
     if contents.label_kind == "list":
         # ImageRecordIter takes only arrays of one length.
-        arrays = [labels or [] for labels in base.values(rows, "labels")]
-        arrays = [labels + [base.UNLABELLED] * (contents.label_width - len(labels)) for labels in arrays]
+        width = contents.label_width
+        arrays = [[*labels, *[base.UNLABELLED] * (width - len(labels))] for labels in base.label_lists(rows, contents)]
     elif contents.label_kind == "boxes":
         for labels, boxes in zip(base.values(rows, "box_labels"), base.values(rows, "boxes")):
             arrays.append([*_DETECTION_HEADER, *(() if labels else _NO_OBJECT)])
             for number, label in enumerate(labels or []):
                 arrays[-1] += label, *boxes[4 * number : 4 * number + 4]
     return [struct.pack(f"<{len(array)}f", *array) for array in arrays]
-
-
-def _expected_lengths(rows: pa.Table, contents: Contents) -> Numbers:
-    """Exact, but for the rare record that has to be cut into fragments."""
-    padded: Numbers = (rows["size"].to_numpy() + 3) // 4 * 4
-    return _HEAD.itemsize + 4 * _array_lengths(rows, contents) + padded
 
 
 def _offsets_path(shard_path: str) -> str:
@@ -129,7 +124,7 @@ class RecordIoFormat(OutputFormat):
     def read_back(self, data: bytes, contents: Contents, name: str, offset: int) -> Stored:
         records = list(read_records(io.BytesIO(data), name, offset))
         if len(records) != 1 or not (record := image_record(records[0][1])):
-            raise damaged(name, offset, "what the index gives as one sample is not one image record")
+            raise damaged(name, offset, "the sample there is not one image record")
         label, _, _, image = record
         if not isinstance(label, tuple):
             if contents.target and contents.label_kind == "none":
@@ -174,9 +169,13 @@ class RecordIoFormat(OutputFormat):
         if contents.label_kind == "list" and survey.label_counts:
             width = max(*survey.label_counts, 1)
             yield f"Give MXNet's ImageRecordIter label_width={width}. Shorter lists are padded with -1."
+        if contents.label_kind == "none" and contents.target in survey.double_fields:
+            yield f"RecordIO's 32-bit label rounds {contents.target}. The index and the loader have all its digits."
 
     def expected_lengths(self, rows: pa.Table, contents: Contents) -> Numbers:
-        return _expected_lengths(rows, contents)
+        """Exact, except for the rare record that has to be cut into fragments."""
+        padded: Numbers = (rows["size"].to_numpy() + 3) // 4 * 4
+        return _HEAD.itemsize + 4 * _array_lengths(rows, contents) + padded
 
 
 FORMAT = RecordIoFormat()

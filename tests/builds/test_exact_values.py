@@ -131,6 +131,11 @@ def test_a_renamed_field_does_not_replace_another(tmp_path):
         assert (fields["field_key"], fields["field_field_key"]) == (2, 1)
 
 
+def test_the_build_says_which_formats_round(out):
+    notes = " ".join(read_dataset(str(out)).notes)
+    assert "round place, price, time, tiny" in notes and "RecordIO's 32-bit label rounds price" in notes
+
+
 def test_an_append_rewrites_shards_that_lack_the_exact_values(out):
     contents = read_dataset(str(out)).contents
     assert contents.exact_fields == EXACT

@@ -19,14 +19,8 @@ _IN_JSON = (Trait.CAPTIONS, Trait.FIELDS, Trait.HASHED_KEY)
 
 
 def contents_of(tally: Tally, label_kind: LabelKind, samples: int, settings: Settings) -> Contents:
-    having, formats, targets = (
-        tally.by_name(Topic.TRAITS),
-        tally.by_name(Topic.IMAGE_FORMATS),
-        tally.by_name(Topic.TARGETS),
-    )
-    outputs, kinds = output_formats(settings.formats), defaultdict(set)
-    for name, kind, _ in tally.items(Topic.FIELD_KINDS):
-        kinds[name].add(kind)
+    having, formats, targets = map(tally.by_name, (Topic.TRAITS, Topic.IMAGE_FORMATS, Topic.TARGETS))
+    outputs, kinds = output_formats(settings.formats), _field_kinds(tally)
     fields = {
         name: FieldType(field_type(kinds[name]), count == samples)
         for name, count in tally.by_name(Topic.FIELDS).items()
@@ -45,10 +39,16 @@ def contents_of(tally: Tally, label_kind: LabelKind, samples: int, settings: Set
         target=next(iter(targets), None),
         features=settings.features,
     )
-    survey = _survey(tally, contents)._replace(double_fields=[name for name in kinds if has_doubles(kinds[name])])
     for output in outputs:
-        contents = output.settle(contents, survey)
+        contents = output.settle(contents, _survey(tally, contents))
     return contents
+
+
+def _field_kinds(tally: Tally) -> dict[str, set[int]]:
+    kinds = defaultdict(set)
+    for name, kind, _ in tally.items(Topic.FIELD_KINDS):
+        kinds[name].add(kind)
+    return kinds
 
 
 def _survey(tally: Tally, contents: Contents) -> Survey:
@@ -59,6 +59,7 @@ def _survey(tally: Tally, contents: Contents) -> Survey:
         samples - having.get(Trait.CAPTION_TEXT, 0) if contents.has_captions else 0,
         {length: count for _, length, count in lengths},
         having.get(Trait.MEMBERS, 0),
+        [name for name, kinds in _field_kinds(tally).items() if has_doubles(kinds)],
     )
 
 

@@ -77,9 +77,11 @@ def _count_for_readers(rows: pa.Table, tally: Tally) -> None:
         others = pc.match_substring_regex(rows["members"], r'\],\["|[^"]\]\]$')
         tally.add(Topic.TRAITS, Trait.MEMBERS, amount=columns.mask(others).sum())
     if not columns.is_empty(rows["target_field"]):
-        tally.add(Topic.TARGETS, pc.drop_null(rows["target_field"]))
+        tally.add(Topic.TARGETS, names := pc.drop_null(rows["target_field"]))
+        kinds = value_kinds(pc.drop_null(rows["target"]).to_pylist())
+        tally.add(Topic.FIELD_KINDS, names[0].as_py(), sorted(kinds))
     if not columns.is_empty(rows["captions"]):
-        firsts = pc.list_flatten(pc.list_slice(rows["captions"], 0, 1))
+        firsts = pc.utf8_trim_whitespace(pc.list_flatten(pc.list_slice(rows["captions"], 0, 1)))
         tally.add(Topic.TRAITS, Trait.CAPTION_TEXT, amount=np.count_nonzero(columns.numbers(pc.binary_length(firsts))))
     for topic, name in ((Topic.LABEL_COUNTS, "labels"), (Topic.BOX_COUNTS, "box_labels")):
         if not columns.is_empty(rows[name]):
