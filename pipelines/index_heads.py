@@ -38,7 +38,7 @@ class IndexHead:
 
     def previews(self, rows: Sequence[int], *, with_fields: bool = False) -> list[Preview]:
         found = self._take([*_ANNOTATION, *["fields"] * with_fields], rows)
-        return [self._preview(row) for row in found.to_pylist()]
+        return [preview_of(row, self.split, self._dataset) for row in found.to_pylist()]
 
     def images(self, rows: Sequence[int]) -> Iterator[bytes]:
         places = self._take(place_columns(self._dataset.formats[0]), rows)
@@ -47,17 +47,18 @@ class IndexHead:
     def _take(self, columns: Sequence[str], rows: Sequence[int]) -> pa.Table:
         return self.read(columns, max(rows) + 1).take(list(rows))
 
-    def _preview(self, row: dict[str, Any]) -> Preview:
-        return Preview(
-            identity=row["identity"],
-            split=self.split,
-            labels=self._names(row["labels"] if row["label"] is None else [row["label"]]),
-            captions=row["captions"] or [],
-            boxes=row["boxes"] or [],
-            box_labels=self._names(row["box_labels"]),
-            box_aspect=row["box_aspect"],
-            fields=decode_fields(row.get("fields")),
-        )
 
-    def _names(self, ids: list[int] | None) -> list[str]:
-        return [self._dataset.classes.get(number, number) for number in map(str, ids or ())]
+def preview_of(row: dict[str, Any], split: str, dataset: Dataset) -> Preview:
+    def names(ids: list[int] | None) -> list[str]:
+        return [dataset.classes.get(number, number) for number in map(str, ids or ())]
+
+    return Preview(
+        identity=row["identity"],
+        split=split,
+        labels=names(row["labels"] if row["label"] is None else [row["label"]]),
+        captions=row["captions"] or [],
+        boxes=row["boxes"] or [],
+        box_labels=names(row["box_labels"]),
+        box_aspect=row["box_aspect"],
+        fields=decode_fields(row.get("fields")),
+    )

@@ -1,4 +1,4 @@
-"""`shardwright demo`: a small labelled dataset, drawn on the spot and taken through a whole build."""
+"""`shardwright demo`: a small labelled dataset, generated, built and verified."""
 
 import json
 import random
@@ -22,7 +22,7 @@ def demo(out: str) -> None:
     from shardwright.formats.outputs import OUTPUT_FORMATS
     from shardwright.pipelines import api
     from shardwright.pipelines.cli import summary
-    from shardwright.pipelines.cli.verify import verify_and_tell
+    from shardwright.pipelines.cli.verify import verify_and_print
     from shardwright.pipelines.terminal import say
     from shardwright.storage import paths
 
@@ -35,7 +35,7 @@ def demo(out: str) -> None:
     source = folder / "input"
     result = api.build(source / _MANIFEST, folder / "dataset", images=source / "images", progress=True, **options)
     print(summary.as_text(result), end="\n\n")
-    verify_and_tell(result.out)
+    verify_and_print(result.out)
 
 
 def draw_input(folder: Path) -> None:

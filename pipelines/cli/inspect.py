@@ -19,7 +19,7 @@ from shardwright.storage.errors import UsageError
 @option("--save", "target", metavar="PATH", help="Save that sample's image and mask: a new file, or a folder.")
 @json_option
 def inspect(key: str | None, target: str | None, **given: Any) -> None:
-    """Show what a build, an input or a lone shard holds, or one sample of a build."""
+    """Show what a build, an input or a single shard holds, or one sample of a build."""
     if key is not None:
         _show_sample(key, target, **given)
     elif target is not None:
@@ -33,17 +33,18 @@ def _show_sample(
 ) -> None:
     from shardwright.pipelines.indexed import Index
     from shardwright.pipelines.inspection import one_sample
+    from shardwright.pipelines.inspection.findings import Tile
     from shardwright.pipelines.inspection.sheet import checked_target, save
     from shardwright.pipelines.terminal import say
 
     if len(locations) > 1 or any(get_current_context().get_parameter_source(x) != Source.DEFAULT for x in given):
-        raise UsageError("--key takes one build, and besides it only --save, --sheet and --json.")
+        raise UsageError("--key takes one build, and no options other than --save, --sheet and --json.")
     sheet = None if sheet is None else checked_target(sheet)
     found = one_sample.find(Index.at(locations[0]), key)
     saved = [] if target is None else one_sample.save(found, target)
     print(one_sample.as_json(found, saved) if as_json else one_sample.as_text(found, saved))
     if sheet:
-        save([one_sample.tile(found)], sheet)
+        save([Tile.of(found.preview, found.stored.image)], sheet)
         say(f"Contact sheet: {sheet}")
 
 

@@ -1,5 +1,7 @@
 """The tarsplit command: tarproc's flags, shard names and cuts."""
 
+from typing import Any
+
 from click import IntRange, argument, command, option
 
 _OUTPUT = "A prefix, which gains -000000.tar, or a pattern such as part-{shard:04d}.tar. Default: temp."
@@ -18,19 +20,7 @@ _PLACEHOLDERS = "It may hold {shard} {abspath} {basename} {dirname} {base} {ext}
 @option("--start", metavar="N", type=IntRange(min=0), default=0, help="The number of the first shard.")
 @option("--maxshards", metavar="N", type=IntRange(min=0), default=10**9, help="Stop after this many shards.")
 @option("--verbose", "-v", is_flag=True, help="Print each sample's key.")
-def tarsplit(
-    source: str,
-    num_samples: float,
-    max_size: float,
-    output: str,
-    opener: str | None,
-    compress: bool,
-    command: str | None,
-    nodelete: bool,
-    start: int,
-    maxshards: int,
-    verbose: bool,
-) -> None:
+def tarsplit(source: str, output: str, opener: str | None, command: str | None, **given: Any) -> None:
     """Cut a WebDataset tar into shards, in order, as a stream.
 
     INPUT is a tar, plain or gzip: a path, file:, s3://, gs://, http(s):// or - for standard input. Braces expand, and
@@ -42,5 +32,8 @@ def tarsplit(
     from shardwright.pipelines.tarsplitting.source import Source
 
     inputs = Source.parse(source)
-    destination = Destination.parse(output, opener, compress, command, delete=not nodelete, source=inputs)
-    write_shards(inputs, destination, Cuts(num_samples, max_size, start, maxshards), verbose=verbose)
+    cuts = Cuts(given["num_samples"], given["max_size"], given["start"], given["maxshards"])
+    destination = Destination.parse(
+        output, opener, given["compress"], command, delete=not given["nodelete"], source=inputs
+    )
+    write_shards(inputs, destination, cuts, verbose=given["verbose"])

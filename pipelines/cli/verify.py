@@ -14,10 +14,10 @@ from shardwright.storage import paths
 @json_option
 def verify(out: str, group_by: str | None, workers: int | None, as_json: bool) -> None:
     """Reread every shard of a build against its index and checksums, and look for leaks between splits."""
-    verify_and_tell(out, workers, as_json=as_json, group_by=group_by)
+    verify_and_print(out, workers, as_json=as_json, group_by=group_by)
 
 
-def verify_and_tell(
+def verify_and_print(
     out: str, workers: int | None = None, *, as_json: bool = False, group_by: str | None = None
 ) -> None:
     """Print the verdict on a build. Raises DataError if anything is wrong with it."""

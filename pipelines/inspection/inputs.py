@@ -16,7 +16,7 @@ from shardwright.formats.members import member_spans
 from shardwright.formats.sample import SCHEMA, LabelKind, Reason, SampleRow, decode_fields, table_from_samples
 from shardwright.formats.scratch_file import ScratchFile
 from shardwright.pipelines.inspection.findings import TILES, Findings, Request, Tile
-from shardwright.pipelines.inspection.plan import TAR_START_BYTES, from_all_over, plan_anyway, start_of_tar
+from shardwright.pipelines.inspection.plan import TAR_START_BYTES, plan_anyway, spread_order, start_of_tar
 from shardwright.pipelines.previews import Preview
 from shardwright.pipelines.scratch import scratch_folder
 from shardwright.storage import paths
@@ -45,24 +45,24 @@ def inspect_input(locations: Sequence[str], options: ReadOptions, request: Reque
 
 
 @dataclass
-class _Drawn:
-    """A sample drawn by lot, to have its image opened."""
+class _Pick:
+    """A randomly chosen sample, whose image will be opened."""
 
-    lot: float
+    priority: float
     row: dict[str, Any]
     #: Set where the bytes lay in a scratch file, which does not outlast its chunk.
     data: bytes | None = None
 
 
-def _images_of(samples: Sequence[_Drawn]) -> Iterator[bytes | None]:
-    return read_images(pa.Table.from_pylist([drawn.row for drawn in samples], SCHEMA)) if samples else iter(())
+def _images_of(samples: Sequence[_Pick]) -> Iterator[bytes | None]:
+    return read_images(pa.Table.from_pylist([pick.row for pick in samples], SCHEMA)) if samples else iter(())
 
 
 class _Reading:
     def __init__(self, findings: Findings, request: Request, dropped: Sequence[str], scratch: Path) -> None:
         self._findings, self._request, self._dropped, self._scratch = findings, request, dropped, scratch
-        self._chance = np.random.default_rng(0)
-        self._drawn: list[_Drawn] = []
+        self._random = np.random.default_rng(0)
+        self._picks: list[_Pick] = []
         self._rows = self._image_bytes = 0
         #: The tar whose start is being read from a copy.
         self._copied: str | None = None
@@ -72,7 +72,7 @@ class _Reading:
         most_chunks = _ENOUGH_REMOTE_CHUNKS if any(map(paths.is_remote, findings.locations)) else _ENOUGH_CHUNKS
         total, covered, is_measurable = sum(chunk.size for chunk in chunks), 0, True
         may_cut_tars = not self._request.everything and total > _ENOUGH_BYTES
-        for number, chunk in enumerate(self._in_turn(chunks)):
+        for number, chunk in enumerate(self._reading_order(chunks)):
             work = max(self._rows / _ENOUGH_ROWS, max(covered, self._image_bytes) / _ENOUGH_BYTES, number / most_chunks)
             if work >= 1 and not self._request.everything:
                 findings.complete = False
@@ -85,13 +85,13 @@ class _Reading:
         if not findings.complete and is_measurable and covered:
             findings.estimated_samples = int(float(f"{findings.samples_read * total / covered:.2g}"))
 
-    def _in_turn(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
-        """In order until the first samples are known, then from all over."""
+    def _reading_order(self, chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+        """In order until the first samples are known, then spread over the input."""
         done = 0
         while done < len(chunks) and (self._request.everything or self._samples_wanted()):
             yield chunks[done]
             done += 1
-        yield from from_all_over(chunks[done:])
+        yield from spread_order(chunks[done:])
 
     def _samples_wanted(self) -> int:
         return self._request.first_samples - len(self._findings.first_samples)
@@ -111,9 +111,9 @@ class _Reading:
                     self._findings.complete, size = False, None
                     break
                 self._count(rows)
-        staged = [one for one in self._drawn if one.data is None and one.row["path"].startswith(f"{self._scratch}/")]
-        for drawn, data in zip(staged, _images_of(staged)):
-            drawn.data = data
+        staged = [one for one in self._picks if one.data is None and one.row["path"].startswith(f"{self._scratch}/")]
+        for pick, data in zip(staged, _images_of(staged)):
+            pick.data = data
         shutil.rmtree(self._scratch)
         return size
 
@@ -142,7 +142,7 @@ class _Reading:
                 member.samples += 1
                 member.types.add("bytes")
         findings.first_samples += map(self._preview, rows.slice(0, self._samples_wanted()).to_pylist())
-        self._draw(rows)
+        self._pick(rows)
 
     def _count_rejects(self, rows: pa.Table) -> None:
         reasons = rows["reason"].to_pylist()
@@ -152,14 +152,14 @@ class _Reading:
             example = f"{self._copied or row['source']}, {row['place']}: {row['detail'] or reason}"
             self._findings.reject_examples[reason] = example
 
-    def _draw(self, rows: pa.Table) -> None:
-        """The lowest lots are an even sample of all that was read."""
-        lots = self._chance.random(len(rows))
-        best = np.argsort(lots)[:TILES]
-        if len(self._drawn) == TILES:
-            best = best[lots[best] < self._drawn[-1].lot]
-        self._drawn += map(_Drawn, lots[best].tolist(), rows.take(best).to_pylist())
-        self._drawn = sorted(self._drawn, key=lambda drawn: drawn.lot)[:TILES]
+    def _pick(self, rows: pa.Table) -> None:
+        """Reservoir sampling: the rows with the lowest random priorities stay."""
+        priorities = self._random.random(len(rows))
+        best = np.argsort(priorities)[:TILES]
+        if len(self._picks) == TILES:
+            best = best[priorities[best] < self._picks[-1].priority]
+        self._picks += map(_Pick, priorities[best].tolist(), rows.take(best).to_pylist())
+        self._picks = sorted(self._picks, key=lambda pick: pick.priority)[:TILES]
 
     def _preview(self, row: dict[str, Any]) -> Preview:
         names = row["classes"] or [str(number) for number in row["class_ids"] or ()]
@@ -179,18 +179,18 @@ class _Reading:
     def open_images(self, are_found: bool, locations: Sequence[str]) -> None:
         """A local manifest may name a bucket. Only a sheet is worth asking a store that the user did not name."""
         findings, named = self._findings, {location[:5] for location in locations}
-        unfetched = [drawn for drawn in self._drawn if drawn.data is None]
-        elsewhere = [url for drawn in unfetched if paths.is_remote(url := drawn.row["path"]) and url[:5] not in named]
+        unfetched = [pick for pick in self._picks if pick.data is None]
+        elsewhere = [url for pick in unfetched if paths.is_remote(url := pick.row["path"]) and url[:5] not in named]
         if not are_found:
-            findings.tiles = [Tile(self._preview(drawn.row), "not found") for drawn in self._drawn]
+            findings.tiles = [Tile(self._preview(pick.row), "not found") for pick in self._picks]
         elif elsewhere and not self._request.for_sheet:
-            findings.notes.append(f"No image was opened, as they lie in {elsewhere[0][:5]}. --sheet fetches some.")
+            findings.notes.append(f"No image was opened, as they are in {elsewhere[0][:5]}. --sheet fetches some.")
         else:
             try:
                 images = _images_of(unfetched)
-                for drawn in self._drawn:
-                    data = next(images) if drawn.data is None else drawn.data
-                    findings.open_image(self._preview(drawn.row), data, self._request)
+                for pick in self._picks:
+                    data = next(images) if pick.data is None else pick.data
+                    findings.open_image(self._preview(pick.row), data, self._request)
             except (StorageError, OSError) as error:
                 findings.problems.append(str(error))
 

@@ -14,9 +14,9 @@ from shardwright.formats.images.decoding import stored_size
 from shardwright.formats.members import MASK_MEMBER, hash_members
 from shardwright.formats.outputs import output_format
 from shardwright.formats.outputs.base import Stored
+from shardwright.pipelines.index_heads import preview_of
 from shardwright.pipelines.indexed import SAMPLE_COLUMNS, Index, IndexedSample
-from shardwright.pipelines.inspection.findings import TILE_SIDE, Tile
-from shardwright.pipelines.previews import Preview, thumbnail
+from shardwright.pipelines.previews import Preview
 from shardwright.pipelines.terminal import printable, size_text, table_lines
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import DataError, UsageError
@@ -31,6 +31,7 @@ class Found:
     sample: IndexedSample
     row: dict[str, Any]
     stored: Stored
+    preview: Preview
     #: By format: the shard's URL, and the sample's offset and length in it.
     places: dict[str, tuple[str, int, int]]
 
@@ -49,7 +50,7 @@ def find(index: Index, key: str) -> Found:
     is_its_image = fingerprint_of(stored.image) == (row["stored_fingerprint"] or row["fingerprint"])
     if not is_its_image or (row.get(members_column(fullest)) and hash_members(stored.members) != row["members_hash"]):
         raise DataError(f"{url} does not hold the sample that the index gives it. Run shardwright verify.")
-    return Found(index.sample(row), row, stored, places)
+    return Found(index.sample(row), row, stored, preview_of(row, row["split"], dataset), places)
 
 
 def _row_of(index: Index, key: str) -> dict[str, Any]:
@@ -92,23 +93,6 @@ def save(found: Found, location: str) -> list[str]:
     for target, data in files.items():
         store.put(target, bytes(data), exclusive=True)
     return list(files)
-
-
-def tile(found: Found) -> Tile:
-    sample = found.sample
-    preview = Preview(
-        identity=sample.identity,
-        split=sample.split,
-        labels=[] if sample.boxes else sample.labels,
-        captions=sample.captions,
-        boxes=found.row["boxes"] or [],
-        box_labels=sample.labels if sample.boxes else [],
-        box_aspect=found.row["box_aspect"],
-    )
-    try:
-        return Tile(preview, thumbnail(preview, found.stored.image, TILE_SIDE))
-    except BadImage as bad:
-        return Tile(preview, bad.reason.value)
 
 
 def _facts(found: Found, saved: list[str]) -> dict[str, Any]:

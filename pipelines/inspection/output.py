@@ -16,7 +16,7 @@ from shardwright.pipelines.terminal import printable, table_lines
 from shardwright.storage.paths import redact
 
 _LARGEST, _SMALLEST, _COMMONEST, _LOCATIONS, _FIELDS = 12, 3, 4, 3, 40
-_LABEL_KINDS = {"none": "", "single": ", one to a sample", "list": ", in lists", "boxes": ", of boxes"}
+_LABEL_KINDS = {"none": "", "single": ", one per sample", "list": ", in lists", "boxes": ", of boxes"}
 
 
 def as_json(findings: Findings) -> str:
@@ -85,7 +85,7 @@ def _input_lines(findings: Findings) -> Iterator[str]:
     elif not findings.complete:
         yield "Only a part of the input was read, and all counts are of that part. --all reads everything."
         if findings.estimated_samples:
-            yield f"Going by its size, the whole has roughly {findings.estimated_samples:,} samples."
+            yield f"By its size, the whole input has roughly {findings.estimated_samples:,} samples."
     samples, rejects = findings.samples_read, findings.rejects.total()
     yield f"{_number(samples + rejects, 'input')}: {_number(samples, 'sample')}, {rejects:,} left out by the reader."
     examples = {reason: f"such as: {excerpt(text, 400)}" for reason, text in findings.reject_examples.items()}
@@ -105,8 +105,12 @@ def _counted(counts: Mapping[Any, int], most: int) -> str:
 
 
 def _class_lines(findings: Findings) -> Iterator[str]:
+    if contents := findings.dataset and findings.dataset.contents:
+        yield from [f"Regression target: {excerpt(contents.target)}"] * bool(contents.target)
+        if contents.mask:
+            yield f"Masks ({contents.mask.layout}) in {'all' if contents.mask.always else 'some'} samples"
     if not findings.classes:
-        yield "No labels were read."
+        yield "No class labels were read."
         return
     unlabelled = f"; {_number(findings.unlabelled, 'sample')} without" if findings.unlabelled else ""
     part = "" if findings.complete or findings.dataset else " in the part read"
@@ -135,6 +139,8 @@ def _field_lines(findings: Findings) -> Iterator[str]:
 
 
 def _values(field: Field) -> str:
+    if "float" in field.types:  # Only its whole numbers were counted.
+        return f"such as {_value(field.example)}"
     if field.values and 2 * len(field.values) <= field.samples:
         return f"{len(field.values):,} distinct: {_counted(field.values, _COMMONEST)}"
     if field.example is None:

@@ -24,13 +24,13 @@ TAR_START_BYTES = 16 << 20
 
 class Planned(NamedTuple):
     plan: ReadPlan
-    #: The errors that had to be stepped around.
+    #: The errors that were worked around.
     problems: list[str]
     has_images: bool
 
 
 def plan_anyway(locations: Sequence[str], options: ReadOptions, stand_ins: Path) -> Planned:
-    """Where the label is not clear, none is read. Where no image is found, an empty file in stand_ins plays one.
+    """Where the label is not clear, none is read. Where no image is found, an empty file in stand_ins replaces one.
 
     The readers settle how paths resolve by finding one image, and they refuse to go on without.
     """
@@ -65,8 +65,8 @@ def _is_inside(place: Path, folder: Path) -> bool:
     return folder in place.parents and ".." not in place.relative_to(folder).parts
 
 
-def from_all_over(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
-    """Every chunk, the first one first, in an order of which any beginning is spread evenly over the input."""
+def spread_order(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    """Every chunk, the first one first, in an order whose every prefix is spread evenly over the input."""
     step = 1 << len(chunks).bit_length()
     yield from chunks[:1]
     while step > 1:
