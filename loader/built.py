@@ -24,7 +24,7 @@ _PLACE = ("shard", "offset", "length")
 
 
 class BuiltSplit:
-    way_out = "Build with --check decode to leave such images out."
+    advice = "Build with --check decode to leave such images out."
 
     def __init__(
         self, folder: str, dataset: Dataset, split: str | Sequence[str], format_name: str | None, rank: Rank, seed: int
@@ -62,16 +62,16 @@ class BuiltSplit:
         sample = stored.sample_in(place.span, data, self._format, self.contents)
         # Only TFRecord has a checksum, and a folder can be built anew under a running job.
         if fingerprint_of(sample.image) != place.row["fingerprint"]:
-            raise self._not_its_own(place, "the image")
+            raise self._mismatch(place, "the image")
         if more:
             sample.members = [(member["name"], found or b"") for member, found in zip(place.row["members"], more)]
             if hash_members(sample.members) != place.row["members_hash"]:
-                raise self._not_its_own(place, "the mask or another member")
+                raise self._mismatch(place, "the mask or another member")
         return sample
 
-    def _not_its_own(self, place: Place, what: str) -> DataError:
+    def _mismatch(self, place: Place, what: str) -> DataError:
         return DataError(
-            f"{place}: {what} is not that of sample {place.row['key']}. The file is damaged, or "
+            f"{place}: {what} of sample {place.row['key']} does not match the index. The file is damaged, or "
             f"was replaced after the dataset was opened. Run `shardwright verify {self._folder}`."
         )
 

@@ -115,7 +115,7 @@ class Dataset:
             picture = decoding.decode_rgb(sample.image, self._shorter_side)
         except BadImage as bad:
             cause = f"the image of {row['key']} does not decode: {bad.detail}"
-            raise DataError(f"{place}: {cause}. {self._source.way_out}") from None
+            raise DataError(f"{place}: {cause}. {self._source.advice}") from None
         image, label = picture.image, row.get("label")
         item = {
             "image": self.transform(image) if self.transform else image,

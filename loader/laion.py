@@ -1,7 +1,7 @@
 """An unconverted LAION folder: split_N.json with split_N.tsv.
 
-Files are dealt out by number alone. Where the ranks do not divide them evenly, neighbours share a file, so that no
-file is left out and no rank has to repeat much.
+Files are assigned to ranks by their number. Where the ranks do not divide them evenly, neighbours share a file, so that
+no file is left out and no rank has to repeat much.
 """
 
 import re
@@ -60,7 +60,7 @@ def find_indexes(folder: str) -> list[Entry]:
 
 
 def _positions(file: int, count: int, files: int, rank: int, world_size: int) -> range:
-    """What a rank takes of a file, if it takes the files from rank / world_size of their number to the next rank's."""
+    """A rank's positions in one file. Each rank takes files / world_size files, which may be a fraction."""
     start, stop = (min(max(edge * files - file * world_size, 0), world_size) for edge in (rank, rank + 1))
     return range(start * count // world_size, stop * count // world_size)
 
@@ -72,7 +72,7 @@ def _files_of(rank: int, world_size: int, files: int) -> range:
 class LaionFolder:
     has_target = has_masks = False
     label_kind = "none"
-    way_out = "`shardwright build --check decode` converts the folder, and lists such rows instead of stopping."
+    advice = "`shardwright build --check decode` converts the folder, and lists such rows instead of stopping."
 
     def __init__(self, indexes: list[Entry], rank: Rank, seed: int, samples_per_file: int | None) -> None:
         self.classes: dict[int, str] = {}
@@ -97,7 +97,7 @@ class LaionFolder:
 
         self._length = max(sum(map(len, share(other).values())) for other in range(world_size))
         if not (own := share(number)):
-            # A rank without samples still has to keep step, so it repeats those of the nearest file that has some.
+            # A rank without samples needs the same length, so it repeats those of the nearest file that has some.
             file = min((file for file in range(files) if sizes[file]), key=lambda file: abs(file - min(counts)))
             own, counts[file] = {file: range(sizes[file])}, counts.get(file) or self._load(file)
         self._pieces = [_Piece(file, taken, Padding(counts[file], seed, "file", file)) for file, taken in own.items()]
@@ -126,7 +126,7 @@ class LaionFolder:
         try:
             return Stored(_image(data, url, place.row["offset"]), key, [])
         except ValueError as error:
-            raise DataError(f"{place}: {key} has no image there: {error}. {self.way_out}") from None
+            raise DataError(f"{place}: {key} has no image there: {error}. {self.advice}") from None
 
     def _load(self, file: int) -> int:
         if len(rows := self._decode(file)):
@@ -165,7 +165,7 @@ def _count(url: str) -> int:
 
 
 def _image(data: bytes, url: str, offset: int) -> bytes:
-    """The image in the row that the data begins, one byte early unless it is the first. Raises ValueError."""
+    """The image in a row. The data starts one byte before the row, unless that is the first. Raises ValueError."""
     start = min(offset, 1)
     if len(data) <= start:
         raise ValueError("the file is cut off before it")

@@ -50,7 +50,7 @@ class Padding:
 def share_of(samples: int, rank: Rank, seed: int, *, is_shuffled: bool) -> tuple[range, list[int]]:
     """A rank's positions in a split, and the one that it repeats if it is shorter than others.
 
-    Of a shuffled split it takes one stretch, which lies in few files. A stretch of any other could be all one class.
+    Of a shuffled split it takes one range, which lies in few files. Without a shuffle that could be one class.
     """
     number, world_size, _ = rank
     if is_shuffled:

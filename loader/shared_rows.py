@@ -41,7 +41,7 @@ class SharedRows:
     def __init__(self, parts: int, *inherited: Any) -> None:
         self._parts, self._flags = parts, _SLOT.size * parts
         # The lock has its own file, since dropping a map of a file would release any lock on it.
-        fds: list[int] = [fd.detach() for fd in inherited] or [_nameless_file(self._flags + parts), _nameless_file(0)]
+        fds: list[int] = [fd.detach() for fd in inherited] or [_unnamed_file(self._flags + parts), _unnamed_file(0)]
         self._fd, self._lock = fds
         for fd in fds:
             weakref.finalize(self, os.close, fd)
@@ -89,7 +89,7 @@ class SharedRows:
         return mmap.mmap(self._fd, 0, access=mmap.ACCESS_READ)
 
 
-def _nameless_file(size: int) -> int:
+def _unnamed_file(size: int) -> int:
     with tempfile.TemporaryFile() as file:
         file.truncate(size)
         return os.dup(file.fileno())

@@ -17,7 +17,7 @@ class Place(Struct, gc=False):
     row: Row
     #: What to read.
     span: Span
-    #: Those of its members that lie elsewhere, as in Parquet.
+    #: The spans of members that are stored apart from the image, as in Parquet.
     more: Sequence[Span] = ()
 
     def __str__(self) -> str:
@@ -32,7 +32,7 @@ class Source(Protocol):
     has_masks: bool
     classes: dict[int, str]
     #: What to do about an image that does not decode.
-    way_out: str
+    advice: str
 
     def __len__(self) -> int: ...
 

@@ -24,7 +24,7 @@ from shardwright.storage import paths, store_for
 from shardwright.storage.errors import DataError, UsageError
 
 _SHARDS_AT_ONCE = 8
-# Starts that leave no room for an orientation, transparency or unusual colours, as (offset, bytes).
+# Headers that rule out an orientation, transparency and unusual colours, as (offset, bytes).
 _PLAIN_JPEG = ((0, b"\xff\xd8\xff\xe0\x00\x10JFIF"), (20, b"\xff\xdb"))
 _PLAIN_PNGS = [
     ((0, b"\x89PNG"), (24, depth_and_colour), (37, b"IDAT")) for depth_and_colour in (b"\x08\x00", b"\x08\x02")
@@ -61,7 +61,7 @@ def tf_dataset(
     items = records.apply(tf.data.experimental.assert_cardinality(len(source))).map(parse, tf.data.AUTOTUNE)
     options = tf.data.Options()
     if len(source) < sum(shard.samples for shard in source.shards):
-        # A distribution strategy would otherwise deal this rank's share out a second time.
+        # A distribution strategy would otherwise divide this rank's share a second time.
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return items.with_options(options)
 
@@ -199,7 +199,7 @@ def _upright(source: BuiltSplit, position: int, key: bytes, data: bytes, boxes: 
     try:
         picture = decoding.decode_rgb(data)
     except BadImage as bad:
-        raise DataError(f"The image of {key.decode()} does not decode: {bad.detail}. {source.way_out}") from None
+        raise DataError(f"The image of {key.decode()} does not decode: {bad.detail}. {source.advice}") from None
     if len(boxes) and picture.orientation != 1:
         moved = decoding.upright_boxes(boxes.ravel().tolist(), source.row(int(position)).get("box_aspect"), picture)
         boxes = np.array(moved, np.float32).reshape(-1, 4)

@@ -42,7 +42,7 @@ def values_of(example: bytes) -> dict[str, list[Any]]:
 
 
 def offset_of(value: bytes, example: bytes) -> int:
-    """Where one of the example's byte strings lies in it. Protobuf does not tell, but any equal stretch will do."""
+    """Where one of the example's byte strings lies in it. Protobuf does not tell, but any equal bytes will do."""
     # Searching for all of a large image takes longer than parsing it: 71 µs against 53 µs for 110 kB.
     offset = example.find(value[:_SEARCHED_BYTES])
     return offset if example.startswith(value, offset) else example.index(value)

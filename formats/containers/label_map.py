@@ -23,7 +23,7 @@ def encode_label_map(items: Iterable[Item]) -> bytes:
 
 
 def decode_label_map(text: str) -> list[Item]:
-    """Key points and the other parts of an item are passed over. Raises ValueError."""
+    """Key points and the other parts of an item are ignored. Raises ValueError."""
     from google.protobuf import text_format
 
     try:

@@ -62,7 +62,7 @@ def read_row_groups(url: str, size: int) -> Iterator[RowGroup]:
     with store_for(url).open(url) as stream:
         for number, end in enumerate([*ends, size]):
             if not offset < end <= size:
-                raise damaged(url, offset, "the footer gives the row group there no proper end")
+                raise damaged(url, offset, "the footer gives the row group there a wrong size")
             data = stream.read(end - offset)
             try:
                 file = pq.ParquetFile(_Excerpt(data, offset, size), metadata=footer, pre_buffer=False)
@@ -76,7 +76,7 @@ def read_row_groups(url: str, size: int) -> Iterator[RowGroup]:
 
 @contextmanager
 def faults_of(group: RowGroup, url: str) -> Iterator[None]:
-    """A column or value that the block looks for in vain means that the file is damaged."""
+    """Report a missing column or value as damage to the file."""
     try:
         yield
     except (LookupError, TypeError, ValueError, pa.ArrowException):
@@ -84,7 +84,7 @@ def faults_of(group: RowGroup, url: str) -> Iterator[None]:
 
 
 class _Excerpt(io.RawIOBase):
-    """A file of which only one stretch is at hand."""
+    """A file of which only one byte range is in memory."""
 
     def __init__(self, data: bytes, offset: int, size: int) -> None:
         self._data, self._offset, self._size, self._position = data, offset, size, 0

@@ -21,10 +21,10 @@ def starts_like_tfrecord(head: bytes) -> bool:
     if len(head) < FRAME.size:
         return False
     length, length_crc = FRAME.unpack_from(head)
-    return bool(length_crc == _crc_of_length(length))
+    return bool(length_crc == crc_of_length(length))
 
 
-def _crc_of_length(length: int) -> int:
+def crc_of_length(length: int) -> int:
     return int(crc.masked(crc.value(length.to_bytes(8, "little"))))
 
 
@@ -53,7 +53,7 @@ def read_records(stream: BinaryIO, name: str, start: int = 0, end: int | None = 
         if len(frame) < FRAME.size:
             raise cut_off(name, f"inside the header of the record at byte {position:,}")
         length, length_crc = FRAME.unpack(frame)
-        if length_crc != _crc_of_length(length):
+        if length_crc != crc_of_length(length):
             raise damaged(name, position, "a TFRecord length does not match its checksum")
         if end is not None and position >= end:
             return

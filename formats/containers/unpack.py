@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _Damaged = cast(type[Exception], isal_zlib.error)  # Its stub declares an instance.
 _STEP = 256 << 10
-# A stretch of this much output that is packed more tightly than the limit allows is a sign of a file beyond it.
-_STRETCH = 1 << 20
+# If this much output has a higher compression ratio than the limit, the whole file may be over it.
+_WINDOW = 1 << 20
 _GZIP_BITS, _ZLIB_BITS = 31, 15
 _OTHER_PACKING = {b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 
@@ -45,7 +45,7 @@ def unpacked_head(head: bytes, size: int = 64 << 10) -> bytes:
 
 
 def content_head(head: bytes) -> bytes:
-    """How a file's content starts, be the file plain or gzip."""
+    """How a file's content starts, whether the file is plain or gzip."""
     return unpacked_head(head) if is_gzip(head) else head
 
 
@@ -64,7 +64,7 @@ def unpacked(
 ) -> BinaryIO:
     """The content of a gzip or zlib stream, not seekable. Reading raises DataError; closing closes the stream.
 
-    The checksum comes last, so only a reader that reads to the end has been told of all damage.
+    The checksum comes last, so damage may show only at the end.
     reopen: for text, which takes far longer to parse than to unpack. At the first sign that the limit may be passed,
     a second stream is unpacked to its end, so that the refusal does not wait for the parser.
     """
@@ -78,9 +78,9 @@ class _Unpacker(io.RawIOBase):
         self._stream, self._name, self._compressed_size, self._reopen = stream, name, compressed_size, reopen
         self._member: isal_zlib.Decompress | None = None
         self._pending = b""
-        self._taken = self._given = 0
-        #: How much had been used and given when the current stretch began.
-        self._stretch = (0, 0)
+        self._read_bytes = self._unpacked_bytes = 0
+        #: The compressed and unpacked byte counts at the start of the current window.
+        self._window_start = (0, 0)
 
     def readable(self) -> bool:
         return True
@@ -92,14 +92,14 @@ class _Unpacker(io.RawIOBase):
     def readinto(self, buffer: "WriteableBuffer") -> int:
         view = memoryview(buffer).cast("B")
         data = self._unpack(min(len(view), _STEP)) if len(view) else b""
-        self._given += len(data)
-        limit = max(UNPACK_ALLOWANCE_BYTES, MAX_UNPACK_RATIO * max(self._compressed_size, self._taken))
-        if self._given > limit:
+        self._unpacked_bytes += len(data)
+        limit = max(UNPACK_ALLOWANCE_BYTES, MAX_UNPACK_RATIO * max(self._compressed_size, self._read_bytes))
+        if self._unpacked_bytes > limit:
             raise DataError(
                 f"{self._name} unpacks to more than the limit of {limit:,} bytes ({MAX_UNPACK_RATIO} times its size). "
                 "If you trust it, unpack it yourself and give the plain file."
             )
-        if self._reopen and self._ends_tight_stretch():
+        if self._reopen and self._window_exceeds_ratio():
             reopen, self._reopen = self._reopen, None
             with unpacked(reopen(), self._name, self._compressed_size) as ahead:
                 while ahead.read(_STEP):
@@ -107,16 +107,16 @@ class _Unpacker(io.RawIOBase):
         view[: len(data)] = data
         return len(data)
 
-    def _ends_tight_stretch(self) -> bool:
-        used_before, given_before = self._stretch
-        if self._given - given_before < _STRETCH:
+    def _window_exceeds_ratio(self) -> bool:
+        used_before, unpacked_before = self._window_start
+        if self._unpacked_bytes - unpacked_before < _WINDOW:
             return False
-        self._stretch = used, given = self._taken - len(self._pending), self._given
-        return given - given_before > MAX_UNPACK_RATIO * (used - used_before)
+        self._window_start = used, total = self._read_bytes - len(self._pending), self._unpacked_bytes
+        return total - unpacked_before > MAX_UNPACK_RATIO * (used - used_before)
 
-    def _take(self) -> bool:
+    def _read_more(self) -> bool:
         more = self._stream.read(_STEP)
-        self._taken += len(more)
+        self._read_bytes += len(more)
         self._pending += more
         return bool(more)
 
@@ -126,7 +126,7 @@ class _Unpacker(io.RawIOBase):
                 # Tape-style tools pad the last member with zeros.
                 while not (rest := self._pending.lstrip(b"\0")):
                     self._pending = b""
-                    if not self._take():
+                    if not self._read_more():
                         return b""
                 self._member = isal_zlib.decompressobj(_GZIP_BITS if rest[0] == 0x1F else _ZLIB_BITS)
                 self._pending = rest
@@ -134,16 +134,16 @@ class _Unpacker(io.RawIOBase):
                 data = self._member.decompress(self._pending, most)
             except _Damaged as error:
                 raise DataError(
-                    f"{self._name}: the compressed data is damaged before byte {self._taken:,} ({error}). "
+                    f"{self._name}: the compressed data is damaged before byte {self._read_bytes:,} ({error}). "
                     "Copy or download the file again."
                 ) from None
             if self._member.eof:
                 self._pending, self._member = self._member.unused_data, None
             else:
                 self._pending = self._member.unconsumed_tail
-                if not data and not self._take():
+                if not data and not self._read_more():
                     raise DataError(
-                        f"{self._name} is cut off: the compressed data stops at byte {self._taken:,}, before its end. "
+                        f"{self._name} is cut off: the compressed data stops early, at byte {self._read_bytes:,}. "
                         "Copy or download the file again."
                     )
             if data:

@@ -37,7 +37,7 @@ class Stored(msgspec.Struct, gc=False):
 
 
 class Run(NamedTuple):
-    """A stretch of a shard, and the samples in it."""
+    """A byte range of a shard, and the samples in it."""
 
     offset: int
     data: bytes
@@ -132,7 +132,7 @@ class Faces(NamedTuple):
 
 
 class OutputFormat(ABC):
-    """A format declares what it can hold. The steps go by that, and never by its name."""
+    """A format declares what it can hold. The steps use that, and never its name."""
 
     name: str
     #: Takes the offset in its file at which the part is expected.
@@ -142,7 +142,7 @@ class OutputFormat(ABC):
     #: A sample's other tar members and pictures.
     holds_members = True
     holds_class_names = False
-    #: A sample's bytes lie apart. Its place is that of its image, and the index also has the places of its members.
+    #: A sample is not one byte range. The index has the range of its image, and those of its members.
     is_columnar = False
     #: None for any. Other images are converted.
     image_formats: tuple[str, ...] | None = None
@@ -153,9 +153,9 @@ class OutputFormat(ABC):
     has_typed_fields = False
     #: An identity that the key does not show goes into a JSON description, which every sample then needs.
     has_json_member = False
-    #: Parts that are written apart can be joined end to end. Otherwise one writer gets the whole of each file.
+    #: Parts from different writers can be concatenated. Otherwise one writer gets the whole of each file.
     is_joinable = False
-    #: Unless a shard size is given. Such a format has to be joinable and to tell its expected_lengths.
+    #: Applies unless a shard size is given. Such a format has to be joinable and to implement expected_lengths.
     one_file_a_split = False
     offsets_file: OffsetsFile | None = None
     #: What verify expects after the last sample of a file.
@@ -163,7 +163,7 @@ class OutputFormat(ABC):
 
     @abstractmethod
     def read_back(self, data: bytes, contents: Contents, name: str, offset: int) -> Stored:
-        """The sample from the bytes at its place, which is the offset in the shard so named. Raises DataError."""
+        """Parse a sample's bytes. The shard's name and the offset are for errors. Raises DataError."""
 
     def read_whole(self, url: str, size: int) -> Iterator[Run]:
         """Of a columnar format: a shard from end to end, as the format's readers see it. Raises DataError."""
@@ -189,7 +189,7 @@ class OutputFormat(ABC):
         return ()
 
     def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
-        """About how many bytes the format adds to those of the samples, where that can be much."""
+        """About how many bytes the format adds to those of the samples, for the default shard size."""
         return 0
 
     def can_mix(self, old: Contents, new: Contents) -> bool:

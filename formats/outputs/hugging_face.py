@@ -1,4 +1,4 @@
-"""What Hugging Face datasets and the Hub go by: the features of a table, and the dataset card of a folder."""
+"""Metadata for Hugging Face datasets and the Hub: the features of a table, and the dataset card of a folder."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -91,7 +91,7 @@ def _header(dataset: Dataset, format_name: str, schema: pa.Schema | None) -> dic
 
 
 def _patterns(shards: list[File]) -> list[str]:
-    """By name where they are few enough, since an upload leaves the shards of the one before it on the Hub."""
+    """Exact names if they are few enough, since a pattern would also match shards of an earlier upload."""
     inside = [shard.path.partition("/")[2] for shard in shards]
     if len(inside) <= _MOST_LISTED_SHARDS:
         return inside
@@ -115,7 +115,7 @@ def _type(kind: pa.DataType, names: list[str]) -> dict[str, Any]:
 def _page(
     dataset: Dataset, format_name: str, schema: pa.Schema | None, about_columns: Mapping[str, str]
 ) -> Iterator[str]:
-    """It is published, so it says nothing of where the inputs lay."""
+    """The card is published, so it names no input path."""
     yield from (f"# {_code(dataset.name)}", "", "Built with Shardwright. `datasets.load_dataset` opens this folder.")
     yield from ("", "| Split | Samples | Shards |", "|---|---:|---:|")
     for name, split in dataset.splits.items():

@@ -16,7 +16,7 @@ from shardwright.formats.containers import crc, example
 from shardwright.formats.containers.example_message import features_of
 from shardwright.formats.containers.framing import damaged
 from shardwright.formats.containers.label_map import Item, encode_label_map
-from shardwright.formats.containers.tfrecord import FRAME, read_records
+from shardwright.formats.containers.tfrecord import FRAME, crc_of_length, read_records
 from shardwright.formats.dataset.description import Contents, Dataset, Masks
 from shardwright.formats.images.mask_layouts import layout_of, with_palette, without_palette
 from shardwright.formats.members import MASK, MASK_MEMBER
@@ -28,9 +28,6 @@ from shardwright.formats.sample import Numbers, decode_fields
 
 _image_opening = lru_cache(maxsize=1 << 15)(partial(example.bytes_opening, "image"))
 _encoded_opening = partial(example.bytes_opening, namings.IMAGE)
-#: The feature that holds the class ids, by the dataset's kind of label.
-_LABEL_FEATURES = {"single": "label", "list": "labels", "boxes": "box_labels"}
-_STANDARD_LABEL_FEATURES = {"single": namings.LABEL, "list": namings.LABEL, "boxes": namings.BOX_LABELS}
 
 
 class TfRecordWriter(RecordWriter):
@@ -81,7 +78,7 @@ def _framing(features_length: int) -> tuple[bytes, bytes, int]:
     """The record's frame, the Example's opening, and the length of the whole record."""
     opening = example.example_opening(features_length)
     length = len(opening) + features_length
-    return FRAME.pack(length, crc.masked(crc.value(length.to_bytes(8, "little")))), opening, length + 16
+    return FRAME.pack(length, crc_of_length(length)), opening, length + 16
 
 
 def _text_features(name: str, texts: pa.ChunkedArray) -> list[bytes]:
@@ -176,18 +173,18 @@ class TfRecordFormat(OutputFormat):
             if contents.target:
                 target = features[namings.feature_name(contents.target, contents)].float_list.value[0]
             if contents.features:
-                image, label = namings.IMAGE, _STANDARD_LABEL_FEATURES[contents.label_kind]
+                image, label = namings.IMAGE, namings.BOX_LABELS if contents.label_kind == "boxes" else namings.LABEL
                 labels = namings.class_ids(features[label].int64_list.value[:])
                 if contents.features == namings.DETECTION and namings.MASKS in features:
                     names = namings.mask_members(features[namings.MASK_NUMBERS].int64_list.value)
                     members += zip(names, features[namings.MASKS].bytes_list.value)
             else:
-                image, label = "image", _LABEL_FEATURES.get(contents.label_kind, "")
+                image, label = "image", base.LABEL_COLUMNS.get(contents.label_kind, "")
                 labels = features[label].int64_list.value[:] if label else []
             key = features["key"].bytes_list.value[0].decode()
             return Stored(features[image].bytes_list.value[0], key, labels, members, target)
         except (IndexError, ValueError):
-            raise damaged(name, offset, "what the index gives as one sample is not one Example with an image") from None
+            raise damaged(name, offset, "the sample there is not one Example with an image") from None
 
     def shard_path(self, shard: ShardName) -> str:
         numbers = f"{shard.digits(shard.number)}-of-{shard.digits(shard.total)}"

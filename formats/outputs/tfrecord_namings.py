@@ -63,7 +63,7 @@ class Annotator:
         self._is_single = contents.label_kind == "single"
 
     def features(self, place: int, image: bytes, members: base.Members) -> tuple[bytes, base.Members]:
-        """With them, the members that they do not hold."""
+        """The features of one row, and those of its members that are not among them."""
         row = self._rows[place]
         fields, (width, height) = decode_fields(row["fields"]), _stored_size(image)
         file_name = fields[_FILE] if isinstance(fields.get(_FILE), str) else row["identity"]
@@ -92,8 +92,8 @@ class Annotator:
         features = [bytes_feature(_SOURCE_ID, [_source_id(row, fields).encode()])]
         features += [float_feature(name, edges[place::4]) for place, name in enumerate(EDGES)]
         features += self._classes(ids, BOX_LABELS, BOX_NAMES)
-        if of_whole_image := sorted(set(row["labels"] or ()).difference(ids)):
-            features += self._classes(of_whole_image, LABEL, _NAME)
+        if image_labels := sorted(set(row["labels"] or ()).difference(ids)):
+            features += self._classes(image_labels, LABEL, _NAME)
         given = {
             name: values
             for field, value in fields.items()
@@ -162,7 +162,7 @@ def mask_members(numbers: Iterable[int]) -> list[str]:
 
 
 def class_ids(numbers: list[int]) -> list[int]:
-    """From the numbers in a record."""
+    """Ids from 0, for a record's labels from 1."""
     return [number if number == base.UNLABELLED else number - 1 for number in numbers]
 
 

@@ -137,7 +137,7 @@ def test_damage_is_named_and_never_served(built, tmp_path):
     out = shutil.copytree(built("bare"), tmp_path / "OUT")
     dataset, shard = Dataset(out, format="recordio"), out / "recordio/train.rec"
     shard.write_bytes(shard.read_bytes().replace(jpeg(0)[-40:], bytes(40))[:-1])
-    with pytest.raises(DataError, match=r"train\.rec, byte 0: the image is not that of sample s0"):
+    with pytest.raises(DataError, match=r"train\.rec, byte 0: the image of sample s0 does not match"):
         dataset[0]
     with pytest.raises(DataError, match=r"train\.rec is cut off"):
         dataset[-1]

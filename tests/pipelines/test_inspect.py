@@ -194,7 +194,7 @@ def test_only_the_start_of_a_large_tar_is_read(tmp_path, monkeypatch, facts, pac
 
 @given(st.integers(0, 300))
 def test_every_chunk_gets_its_turn_once(count):
-    assert sorted(inspect_plan.from_all_over(range(count))) == list(range(count))
+    assert sorted(inspect_plan.spread_order(range(count))) == list(range(count))
 
 
 def test_data_stays_text(tmp_path, inspect):

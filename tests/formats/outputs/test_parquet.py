@@ -152,7 +152,7 @@ def test_verify_finds_a_changed_byte_anywhere_and_the_loader_one_in_a_mask(built
     assert "does not match its fingerprint" in cause(index[2]["parquet_offset"] + 50)
     assert "where the index has" in cause(whole.index(index[0]["key"].encode()))
     assert "the mask or another member" in cause(index[row]["parquet_members"][0]["offset"] + 20)
-    with pytest.raises(DataError, match="the mask or another member is not that of"):
+    with pytest.raises(DataError, match="the mask or another member of sample"):
         Dataset(out, format="parquet")[row]
 
 

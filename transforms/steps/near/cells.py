@@ -1,7 +1,7 @@
-"""The search for candidates. Pictures meet in cells, by the signs of their outlines' first terms.
+"""Finding candidate pairs by locality-sensitive hashing: the first terms of an outline choose its cell.
 
-Each goes to the few cells that it is nearest to. There are more cells for more pictures, so the work for each stays
-the same. A picture and its mirror image share their cells, as one half of them is folded onto the other.
+Each picture goes to the few cells that it is nearest to. The number of cells grows with the dataset, so the work for
+each picture stays the same. A picture and its mirror image get the same cells.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from shardwright.transforms.steps.near.outlines import LENGTH, MIRRORING, TERMS,
 
 #: The sets depend on all of these numbers.
 CELL_PICTURES = 3000
-_CELLS_EACH, _DOUBTFUL_TERMS = 6, 4
+_CELLS_EACH, _PROBED_TERMS = 6, 4
 _NEIGHBOURS = 3
 _LEAST_COSINE = 0.65
 # The 20th highest of 64 groups' maxima is about the 24th highest value, and much quicker to find.
@@ -28,12 +28,12 @@ class Candidates(NamedTuple):
     ones: Numbers
     others: Numbers
     products: NDArray[np.int16]
-    #: The product with about the 24th nearest picture, which is high where many look alike.
+    #: The crowd: the product with about the 24th nearest picture, which is high where many look alike.
     crowds: NDArray[np.int16]
 
 
 def cuts_for(histograms: Numbers) -> Numbers:
-    """The value at which each of as many terms as it takes divides the cells. histograms: by term, from -LENGTH up."""
+    """A threshold for each of the terms that choose a cell. histograms: by term, from -LENGTH up."""
     pictures = int(histograms[0].sum())
     terms = 1 + (max(pictures * _CELLS_EACH - 1, 0) // CELL_PICTURES).bit_length()
     medians = (2 * histograms.cumsum(axis=1) < pictures).sum(axis=1) - LENGTH
@@ -43,10 +43,10 @@ def cuts_for(histograms: Numbers) -> Numbers:
 def cells_of(outlines: Outlines, cuts: Numbers) -> tuple[Numbers, NDArray[np.bool_]]:
     """A row for each picture: its cells, and whether it enters each one mirrored."""
     margins, bits = outlines[:, : len(cuts)] - cuts, 1 << np.arange(len(cuts))
-    doubtful = np.argsort(np.abs(margins), axis=1, kind="stable")[:, :_DOUBTFUL_TERMS]
-    choices = np.array(list(np.ndindex((2,) * doubtful.shape[1]))).T
-    costs = np.abs(np.take_along_axis(margins, doubtful, axis=1)) @ choices
-    flips = np.take_along_axis(bits[doubtful] @ choices, np.argsort(costs, kind="stable")[:, :_CELLS_EACH], axis=1)
+    probed = np.argsort(np.abs(margins), axis=1, kind="stable")[:, :_PROBED_TERMS]
+    choices = np.array(list(np.ndindex((2,) * probed.shape[1]))).T
+    costs = np.abs(np.take_along_axis(margins, probed, axis=1)) @ choices
+    flips = np.take_along_axis(bits[probed] @ choices, np.argsort(costs, kind="stable")[:, :_CELLS_EACH], axis=1)
     cells = ((margins > 0) @ bits)[:, None] ^ flips
     mirrored = cells % 2 == 1
     return cells ^ mirrored * bits[MIRRORING[: len(cuts)] < 0].sum(), mirrored
@@ -61,14 +61,14 @@ def candidates_in(outlines: Outlines, places: Numbers) -> Iterator[Candidates]:
     some = outlines[places[:CELL_PICTURES]].astype(np.int64)
     widest = np.argmax(len(some) * (some * some).sum(axis=0) - some.sum(axis=0) ** 2)
     order = places[np.argsort(outlines[places, widest], kind="stable")]
-    # The halves overlap, so that the cut parts no set.
+    # The halves overlap, so that the cut separates no set.
     size = len(order) * 21 // 40
     for half in (order[:size], order[-size:]):
         yield from candidates_in(outlines, np.sort(half))
 
 
 def _nearest_before(outlines: Outlines) -> Candidates:
-    """Looking back only, the first of a clump of copies links it to the next clump, however large both are."""
+    """Neighbours among earlier pictures only, so that two large clusters of copies still get a link between them."""
     count = len(outlines)
     vectors = np.zeros((count + -count % _GROUPS, TERMS + 2), np.float32)
     vectors[:count, :TERMS] = outlines

@@ -1,4 +1,4 @@
-"""What the summary, the audit and the report tell of the sets: its tally, and its reading by the census."""
+"""Statistics and examples of the near-duplicate sets, for the summary, the audit and the report."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ from shardwright.transforms.steps.settings import Settings
 
 _EXAMPLES, _MEMBERS_SHOWN, _LABELS_SHOWN = 8, 4, 20
 _MOST_PAIRS_OF_A_SET = 2500
-# Marks a split that an earlier build has fixed, as opposed to a word of the input.
+# Marks a split that an earlier build has fixed, as opposed to one that the input names.
 _EARLIER = "="
 
 
@@ -37,7 +37,7 @@ def count_sets(rows: pa.Table, tally: Tally, settings: Settings) -> None:
     _count_twins(rows, sets, tally, lists_pairs=settings.dry_run)
     given, _ = columns.coded(rows["given_split"])
     starts = np.append(np.flatnonzero(columns.run_starts(sets)), len(rows))
-    # Sets whose labels differ come first, then those that the input's splits part.
+    # Sets whose labels differ come first, then those that span the input's splits.
     ranks = (2 * ~differ + (_distinct_counts(sets, given) == 1)) << 60
     ranks += (columns.numbers(rows["near_set"])[starts[:-1]] % np.uint64(1 << 60)).astype(np.int64)
     for number in np.argsort(ranks)[:_EXAMPLES].tolist():
@@ -105,7 +105,7 @@ def _count_twins(rows: pa.Table, sets: Numbers, tally: Tally, *, lists_pairs: bo
 def near_duplicates_of(
     tally: Tally, kept: Mapping[str, str], shares: Mapping[str, int] | None, settings: Settings
 ) -> NearDuplicates | None:
-    """kept: the dataset's name for each word of the input whose split stays as it is."""
+    """kept: the dataset's name for each of the input's splits that stays as it is."""
     if not settings.near_duplicates:
         return None
     words = tally.by_name(Topic.GIVEN_SPLITS).keys() | tally.by_name(Topic.TWINS).keys()
@@ -135,7 +135,7 @@ def _sorted_splits(tally: Tally) -> list[tuple[str, int, int]]:
 
 
 def _chance_of_crossing(words: list[str], units: int, kept: Mapping[str, str], shares: Mapping[str, int]) -> float:
-    """For a set whose units, be they images or groups, were each split on their own."""
+    """The probability that a set would span splits if each of its images or groups were assigned separately."""
     splits = {word.removeprefix(_EARLIER) if word.startswith(_EARLIER) else kept.get(word) for word in words}
     fixed, whole = [split for split in splits if split], sum(shares.values())
     if units == 1 or len(fixed) > 1:

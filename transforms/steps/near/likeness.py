@@ -28,9 +28,9 @@ _PAIRS_AT_ONCE = 128
 
 
 class _Windows(NamedTuple):
-    #: For each stretch of an axis, what turns a line of pixels into the terms of that stretch.
+    #: For each window on an axis, the matrix that turns a line of pixels into the window's cosine terms.
     terms: Reals
-    #: A column for each stretch: its terms, and the two quadratic forms that give the energy in it.
+    #: A column for each window: its terms, and the two quadratic forms that give the energy in it.
     products: Reals
     energies: Reals
 

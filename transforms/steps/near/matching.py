@@ -1,7 +1,7 @@
-"""Which candidates match, and the sets that matches form.
+"""Deciding which candidate pairs match, and joining the matches into sets.
 
-Two shirts on white can be more alike than a photo and its crop. So the more pictures resemble one, the closer its
-match has to be. Frames of a video resemble many others too, and are told from such a family in two ways.
+Two shirts on white can be more alike than a photo and its crop. So the more pictures resemble one (its crowd), the
+closer its match has to be. Video frames have a crowd too, so there are rules for a moving and for a fixed camera.
 """
 
 import numpy as np
@@ -16,12 +16,12 @@ from shardwright.transforms.steps.rows.hashing import Hashes
 _CROWDS, _NEEDED = np.array([[0.6, 0.72, 0.82, 0.9, 0.96], [0.89, 0.91, 0.965, 0.988, 0.997]])
 #: In such a crowd, a crop or a watermark is often missed.
 UNIFORM = 0.86
-# A moving camera: the next frame is so many times nearer than the crowd. In a family all are about equally far.
+# A moving camera: the next frame is so many times nearer than the crowd. Products or digits are all about equally far.
 _NEXT_FRAME = 8
 # Any plain box or oval can be stretched into any other. Among many of them, a match has to be this near as it is.
 _CROWD_OF_SHAPES, _SAME_SHAPE = 0.8, 32
 _FLAT, _FLAT_PLACES = 2, 100
-# A standing camera: most edges are unchanged, to within a sixteenth.
+# A fixed camera: most edges are unchanged, to within a sixteenth.
 _LEAST_EDGE, _STILL_EDGE, _FEWEST_EDGES = 24, 16, 32
 
 
@@ -30,10 +30,10 @@ def are_matches(ones: Thumbnails, others: Thumbnails, cosines: Reals, crowds: Re
     scores = likeness(ones, others)
     is_alike, nearness = scores >= _NEEDED[0], (1 - crowds) / (1 - cosines).clip(1e-9)
     matches: NDArray[np.bool_] = (scores >= _needed(crowds)) | (is_alike & (nearness >= _NEXT_FRAME))
-    doubtful = matches & (crowds >= _CROWD_OF_SHAPES) & (nearness < _SAME_SHAPE)
-    matches[doubtful] = ~(_are_shapes(ones[doubtful]) & _are_shapes(others[doubtful]))
-    doubtful = ~matches & (scores >= PROMISING)
-    matches[doubtful] = _unchanged_share(ones[doubtful], others[doubtful]) > np.where(is_alike[doubtful], 1 / 2, 2 / 3)
+    unsure = matches & (crowds >= _CROWD_OF_SHAPES) & (nearness < _SAME_SHAPE)
+    matches[unsure] = ~(_are_shapes(ones[unsure]) & _are_shapes(others[unsure]))
+    unsure = ~matches & (scores >= PROMISING)
+    matches[unsure] = _unchanged_share(ones[unsure], others[unsure]) > np.where(is_alike[unsure], 1 / 2, 2 / 3)
     return matches
 
 
@@ -67,7 +67,7 @@ def _edges(thumbnails: NDArray[np.integer]) -> NDArray[np.int16]:
 
 
 def connected(ones: Hashes, others: Hashes) -> tuple[Hashes, Hashes]:
-    """The pictures of some pairs, and for each the lowest that a chain of pairs leads to."""
+    """Connected components: the pictures in the pairs, and for each the lowest hash in its component."""
     pictures, places = np.unique(np.concatenate([ones, others]), return_inverse=True)
     ends: Numbers = places.reshape(2, -1)
     lowest = np.arange(len(pictures))

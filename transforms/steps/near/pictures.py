@@ -1,7 +1,7 @@
-"""Pictures, which are what the search works on: each distinct thumbnail once, known by its hash.
+"""The search works on pictures: each distinct thumbnail once, identified by its hash.
 
-The rows stay in their buckets meanwhile. A table of pictures has a line for each bucket that has one, its `home`, and
-for each split in which an earlier build had it.
+The samples stay in their buckets meanwhile. A picture has a row for each bucket that holds it (its `home`), and one for
+each split in which an earlier build had it.
 """
 
 from collections.abc import Iterable, Iterator

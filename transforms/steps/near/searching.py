@@ -1,4 +1,4 @@
-"""The search, step by step. Outlines meet in cells, and only the best few candidates' thumbnails travel."""
+"""The steps of the search. Outlines are compared within cells, and thumbnails only for the best candidates."""
 
 from collections.abc import Iterable, Iterator
 
@@ -63,7 +63,7 @@ def search_cells(item: tuple[int, Iterable[Batch]], parts: int) -> Iterator[tupl
 
 
 def send_thumbnails(item: Group, parts: int, buckets: int) -> Iterator[tuple[int, Joined] | Tagged]:
-    """Each picture goes to its best candidates."""
+    """Send each picture's thumbnail to the buckets of its best candidates."""
     table, candidates = both_sides(item)
     if table is None or candidates is None:
         return
@@ -93,7 +93,7 @@ def _best_candidates(places: Numbers, candidates: pa.Table) -> Numbers:
 
 
 def compare_thumbnails(item: Group) -> Iterator[Batch]:
-    """The pairs that match, or as many others as join the same pictures."""
+    """The matches, reduced to one link from each picture to the lowest of its component."""
     table, pairs = both_sides(item)
     if table is None or pairs is None:
         return
@@ -109,14 +109,14 @@ def compare_thumbnails(item: Group) -> Iterator[Batch]:
 
 
 def join_matches(_: bytes, matches: Iterable[Batch], parts: int) -> Iterator[tuple[int, Joined]]:
-    """The one step that sees all matches, though only as hashes. A set is known by its lowest picture."""
+    """The one step that sees all matches, though only as hashes. A set's id is its lowest picture hash."""
     if matches := list(matches):
         pictures, sets = connected(*map(columns.numbers, unpack(matches).columns))
         yield from to_join(scatter_by_hash(pa.table({"picture": pictures, "near_set": sets}), pictures, parts))
 
 
 def send_sets_home(item: Group, buckets: int) -> Iterator[tuple[int, Joined] | Tagged]:
-    """To the buckets that hold the pictures' rows. Tagged: what earlier builds say of each set, to the set's bucket."""
+    """Send set ids to the buckets of their samples. Tagged: each set's splits in earlier builds, by set."""
     table, joined = both_sides(item)
     assert table is not None
     pictures = columns.numbers(table["picture"])

@@ -1,4 +1,4 @@
-"""The rows learn their sets, and those of a set meet in one bucket."""
+"""Giving each row its near_set, gathering each set in one bucket, and --dedup."""
 
 from collections.abc import Iterator
 
@@ -25,7 +25,7 @@ from shardwright.transforms.steps.settings import OFF, parse_shares
 def scatter_by_set(item: Group, buckets: int) -> Iterator[tuple[int, Batch]]:
     rows, answers = both_sides(item)
     assert rows is not None
-    # Blank pictures get no answer, and their copies have to stay together all the same.
+    # Blank pictures are not searched, but their exact copies still have to stay together.
     rows = columns.put(columns.with_at_least(rows, stage_columns.NEAR_DUPLICATES), near_set=rows["copy_set"])
     if answers is not None:
         entry = columns.look_up(pictures_of(rows)[0], columns.numbers(answers["picture"]))
@@ -41,18 +41,18 @@ def settle_sets(item: Group, buckets: int, *, series: Series) -> Iterator[tuple[
         return
     sets, has_set = columns.numbers(rows["near_set"]), columns.present(rows["near_set"])
     if remembered is not None:
-        # The first of the earlier builds is believed, and within it the test side. Age counts two for each build.
+        # The first of the earlier builds wins, and within it the test split. Age counts two for each build.
         ranks = columns.split_ranks(remembered["split"]), columns.numbers(remembered["age"]) // 2
         remembered = remembered.take(np.lexsort(ranks))
         entry = columns.look_up(sets, columns.numbers(remembered["near_set"]))
         known = has_set & (entry >= 0)
         rows = columns.update(rows, known, near_split=remembered["split"].take(entry[known]))
-    has_company = columns.repeated(sets, has_set)
-    rows = columns.update(rows, has_set & ~has_company, near_set=None)
-    if has_company.any():
-        count_sets(columns.select(rows, has_company), tally, series.settings)
+    is_shared = columns.repeated(sets, has_set)
+    rows = columns.update(rows, has_set & ~is_shared, near_set=None)
+    if is_shared.any():
+        count_sets(columns.select(rows, is_shared), tally, series.settings)
         if series.settings.dedup:
-            rows = _keep_largest(rows, has_company & columns.live(rows), series)
+            rows = _keep_largest(rows, is_shared & columns.live(rows), series)
     yield item[0], pack(rows)
     count_classes(rows, tally)
     yield from tally.emit(buckets)
@@ -63,7 +63,7 @@ def _keep_largest(rows: pa.Table, among: columns.Mask, series: Series) -> pa.Tab
     some = columns.select(rows, among)
     annotation = (some[name] for name in ("boxes", "captions", "target", "members_hash"))
     alike = hash_rows([some["near_set"], class_names(some), *annotation])
-    splits = columns.split_ranks(pc.coalesce(some["earlier_split"], _standing_splits(some["given_split"], series)))
+    splits = columns.split_ranks(pc.coalesce(some["earlier_split"], _kept_splits(some["given_split"], series)))
     sizes = -pixel_counts(some), -columns.numbers(some["size"])
     kept = columns.best_of_each(
         alike, splits, ~columns.mask(some["was_in_previous"]), *sizes, columns.numbers(some["uid"])
@@ -74,10 +74,10 @@ def _keep_largest(rows: pa.Table, among: columns.Mask, series: Series) -> pa.Tab
     return columns.reject(rows, columns.within(among, dropped), Reason.NEAR_DUPLICATE, detail)
 
 
-def _standing_splits(given: pa.ChunkedArray, series: Series) -> pa.Array:
-    """Null where --split deals the input's split anew."""
+def _kept_splits(given: pa.ChunkedArray, series: Series) -> pa.Array:
+    """Null where --split reassigns the input's split."""
     split = None if "split" in series.carried else series.settings.split
-    dealt = set(map(usual_split, parse_shares(split) or ())) if split else set()
+    reassigned = set(map(usual_split, parse_shares(split) or ())) if split else set()
     is_unsplit, words = (split or "").strip().lower() == OFF, pc.drop_null(pc.unique(given)).to_pylist()
-    standing = pa.array([word for word in words if not is_unsplit and usual_split(word) not in dealt], pa.string())
-    return standing.take(pc.index_in(given, value_set=standing))
+    kept = pa.array([word for word in words if not is_unsplit and usual_split(word) not in reassigned], pa.string())
+    return kept.take(pc.index_in(given, value_set=kept))

@@ -19,7 +19,7 @@ ClassMap = dict[str, str | None]
 #: Stands for every class that is not listed.
 OTHERS = "*"
 
-#: Where it stands, the class, and its new name.
+#: Its place in the file, the class, and its new name.
 _Entry = tuple[str, Any, Any]
 # The map is part of the job's graph, whose size Dataflow limits.
 _LARGEST_FILE = 4 << 20
@@ -61,8 +61,8 @@ def _collected(entries: Iterator[_Entry]) -> ClassMap:
             raise ValueError(f"{place} is not one class and one new name. {_SHAPE}")
         name = tidy(new or "") or None
         if (earlier := class_map.setdefault(class_key(tidy(old)), name)) != name:
-            fates = " and ".join(f"mapped to {one!r}" if one else "dropped" for one in (earlier, name))
-            raise ValueError(f"{place}: the class {tidy(old)!r} is both {fates}. Keep one of the two.")
+            targets = " and ".join(f"mapped to {one!r}" if one else "dropped" for one in (earlier, name))
+            raise ValueError(f"{place}: the class {tidy(old)!r} is both {targets}. Keep one of the two.")
     if not class_map:
         raise ValueError(f"it lists no class. {_SHAPE}")
     return class_map
@@ -97,7 +97,7 @@ def _table_entries(text: str, url: str) -> Iterator[_Entry]:
         if any(cells[len(rows[first][1]) if header else 2 :]):
             raise ValueError(
                 f"{place} has {len(cells)} cells. Put a name that holds {separator!r} in quotes or, "
-                "in a table with more than two columns, head two of them `from` and `to`."
+                "in a table with more than two columns, name two of them `from` and `to`."
             )
         yield place, cells[old], cells[new]
 

@@ -1,4 +1,4 @@
-"""What --class-map makes of each of the input's classes. It takes a survey of all rows to tell."""
+"""Matching --class-map with the classes of the input, which are counted over all rows first."""
 
 import difflib
 from collections import defaultdict
@@ -23,8 +23,8 @@ from shardwright.transforms.steps.rows.work import Tagged
 from shardwright.transforms.steps.shaping.class_map import OTHERS, ClassMap, class_key
 
 # People write these to drop a class, and they may as well be the name of one.
-_DOUBTFUL_NAMES = {"drop", "dropped", "delete", "remove", "exclude", "ignore", "skip", "discard"}
-_DOUBTFUL_NAMES |= {"none", "null", "nan", "na", "n/a", "#n/a", "-", "-1", "false"}
+_AMBIGUOUS_NAMES = {"drop", "dropped", "delete", "remove", "exclude", "ignore", "skip", "discard"}
+_AMBIGUOUS_NAMES |= {"none", "null", "nan", "na", "n/a", "#n/a", "-", "-1", "false"}
 _SHOWN, _MOST_COMPARED = 10, 20_000
 
 
@@ -33,7 +33,7 @@ class ClassPlan(NamedTuple):
     classes: Batch
     #: The new labels are numbers without names.
     bare: bool
-    #: Lists that some sample shows not to have an item for each box.
+    #: List fields that belong to the whole image: in some sample their length is not the number of boxes.
     image_fields: frozenset[str]
 
 
@@ -90,18 +90,18 @@ def plan_classes(
 def _new_names(names: list[str], class_map: ClassMap, may_be_absent: Collection[str]) -> dict[str, str | None]:
     keys = list(map(class_key, names))
     known = dict(zip(keys, names))
-    vouched = {key for key, name in class_map.items() if key == name and key.lower() in _DOUBTFUL_NAMES}
-    if unknown := sorted(class_map.keys() - known.keys() - {OTHERS, *may_be_absent, *vouched}):
+    confirmed = {key for key, name in class_map.items() if key == name and key.lower() in _AMBIGUOUS_NAMES}
+    if unknown := sorted(class_map.keys() - known.keys() - {OTHERS, *may_be_absent, *confirmed}):
         raise ValueError(_not_found(unknown, names))
-    for name in sorted(set(filter(None, class_map.values())) - known.keys() - vouched):
-        if name.lower() in _DOUBTFUL_NAMES:
+    for name in sorted(set(filter(None, class_map.values())) - known.keys() - confirmed):
+        if name.lower() in _AMBIGUOUS_NAMES:
             raise ValueError(
                 f"the new name {name!r} may be meant to drop a class. To drop it, leave the name empty (null in JSON "
                 f"and YAML). To make a class of that name, also map {name!r} to itself."
             )
     # A class that others are merged into keeps its own spelling.
-    spelt = {key: name and known.get(class_key(name), name) for key, name in class_map.items()}
-    return {name: spelt.get(key, spelt.get(OTHERS, name)) for key, name in zip(keys, names)}
+    new_by_key = {key: name and known.get(class_key(name), name) for key, name in class_map.items()}
+    return {name: new_by_key.get(key, new_by_key.get(OTHERS, name)) for key, name in zip(keys, names)}
 
 
 def _not_found(unknown: list[str], names: list[str]) -> str:
@@ -141,7 +141,7 @@ def _refuse_mixed_naming(is_named: Mapping[str, bool], class_map: ClassMap) -> N
 def _ids(
     new_names: Mapping[str, str | None], is_named: Mapping[str, bool], ids: Mapping[str, set[int]]
 ) -> dict[str | None, int | None]:
-    """Where a build would keep the input's ids, the classes keep their order and close up. Otherwise none has an id."""
+    """Where a build would keep the input's ids, classes are renumbered in their order. Otherwise none has an id."""
     if any(len(ids.get(name, ())) != 1 for name in new_names):
         return {}
     in_order = sorted((min(ids[name]), name) for name in new_names)

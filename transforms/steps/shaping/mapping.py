@@ -14,8 +14,8 @@ from shardwright.transforms.steps.shaping.map_planning import ClassPlan
 _CHANGED = ("classes", "boxes", "fields", "remarks")
 _NEEDED = (*_CHANGED, "listed_fields", "adds_up")
 _ROWS_AT_ONCE = 20_000
-# Nothing is wrong with a build that lacks an image which it would have left out.
-_OF_THE_IMAGE = (
+# A bad image does not count towards --max-rejects if its class is dropped anyway.
+_BAD_IMAGE_REASONS = (
     *(Reason.MISSING, Reason.EMPTY, Reason.CUT_OFF, Reason.NOT_AN_IMAGE),
     *(Reason.UNDECODABLE, Reason.TOO_LARGE, Reason.UNCONVERTIBLE),
 )
@@ -86,7 +86,7 @@ def leave_out_emptied(rows: pa.Table) -> pa.Table:
     texts, pattern = remarks.flatten(), f"(?s)^(?:{'|'.join(CLASS_REMARKS)}): (.*?)(?: at \\(.*\\))?$"
     is_drop = columns.mask(pc.match_substring_regex(texts, pattern))
     owners, firsts = np.unique(columns.owners(remarks)[is_drop], return_index=True)
-    may_go = columns.live(rows) | columns.mask(pc.is_in(rows["reason"], pa.array(_OF_THE_IMAGE, pa.string())))
+    may_go = columns.live(rows) | columns.mask(pc.is_in(rows["reason"], pa.array(_BAD_IMAGE_REASONS, pa.string())))
     emptied = columns.at(rows, owners) & may_go & (columns.lengths(class_names(rows)) == 0)
     names = pc.replace_substring_regex(texts.filter(is_drop).take(firsts[emptied[owners]]), pattern, r"\1")
     detail = pc.binary_join_element_wise("--class-map drops ", names, ", and leaves it no class", "")

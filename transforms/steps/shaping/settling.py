@@ -1,4 +1,4 @@
-"""What the launcher settles of --class-map and --max-per-class, and what it tells the user of them."""
+"""Checking --class-map and --max-per-class against the previous build, on the launcher."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -32,9 +32,9 @@ def settle_shaping(series: Series) -> Shaping:
     previous = read_dataset(series.earlier[0]) if series.earlier else None
     before = previous.settings if previous else {}
     if before.get("class_map") and not url:
-        # The classes that came back would take ids in the series for good.
+        # The classes that came back would take ids in the series permanently.
         raise UsageError(
-            f"{series.earlier[0]} was built with --class-map. Give the file again, or --class-map {OFF} to do without."
+            f"{series.earlier[0]} was built with --class-map. Give the file again, or --class-map {OFF} to use none."
         )
     known: Collection[str] = class_map.keys()
     if is_other_map := before.get("class_map") != settings.class_map:
