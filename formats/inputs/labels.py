@@ -22,7 +22,7 @@ _PIXEL_NAME = re.compile(
     r"(_(path|file|file_name|ref|url|[xywh]\d?|width|height|\d+))?"
 )
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0*)?")
-# As numpy.savetxt and spreadsheets write them. 1e3 is rather a name.
+# As numpy.savetxt and spreadsheets write them. 1e3 is more likely a name.
 _SCIENTIFIC = re.compile(r"-?\d\.\d+[eE]\+0\d")
 _ID_LIMIT = 10**18
 _SCALARS = (str, int, float)
@@ -131,7 +131,7 @@ class LabelStyle(NamedTuple):
 
 
 def _numbers(items: Iterable[Any]) -> list[int | None]:
-    """None for a name. What is no label at all has no say."""
+    """None for a name. Values that are neither are skipped."""
     return [as_integer(item) for item in items if isinstance(item, _SCALARS)]
 
 

@@ -1,4 +1,4 @@
-"""Telling a run of tags, such as "haze road water", from a class name that has several words."""
+"""Distinguishing a list of tags, such as "haze road water", from a class name that has several words."""
 
 import re
 from collections import Counter
@@ -23,24 +23,19 @@ def separator_of(where: str, name: str, values: Iterable[Any], among: str = "|;,
             continue
         uses = Counter(item for run in runs for item in run)
         alone = {item for run in runs if len(run) == 1 for item in run}
-        # Tags come back in other company. The words of "golden retriever" and "hot dog" seldom do.
+        # Tags recur in other combinations. The words of "golden retriever" and "hot dog" seldom do.
         recombine = 2 * sum(all(uses[item] > 1 for item in run) for run in several) > len(several)
         is_vocabulary = len(uses) <= len(runs) and (len(alone) > 1 or 2 * len(uses) <= len(runs))
         looks_like_tags = recombine and (is_vocabulary or separator != " ")
         are_ids = all(item.isdecimal() for item in uses)
         # 1,5 may be one and a half, and 1 500 fifteen hundred.
         may_be_one_number = all(_ONE_NUMBER.fullmatch(text) for text in texts if separator in text)
-        is_sure = (
-            (is_plural or not may_be_one_number) if are_ids else looks_like_tags and (is_plural or separator in "|;")
-        )
-        if is_sure:
+        if are_ids and (is_plural or not may_be_one_number):
             return separator
-        if (
-            are_ids
-            or looks_like_tags
-            or separator in "|;"
-            or (is_plural and (separator == "," or _overlap(several, alone)))
-        ):
+        if not are_ids and looks_like_tags and (is_plural or separator in "|;"):
+            return separator
+        is_listed = separator in "|;" or (is_plural and (separator == "," or _overlap(several, alone)))
+        if are_ids or looks_like_tags or is_listed:
             example = min(text for text in texts if separator in text)
             raise UnclearLabel(
                 f"{where}: a value of {name}, such as {example!r:.80}, may be several labels or one class.\n"

@@ -67,6 +67,10 @@ def _has_a_list_for_each(value: Any, items: list[Any]) -> bool:
     return isinstance(value, list) and len(value) == len(items) > 0 and isinstance(value[0], list | dict)
 
 
+def _is_worth_keeping(value: str, seen: set[str]) -> bool:
+    return len(seen) < 2 * _MOST_TEXTS or "|" in value or ";" in value
+
+
 def set_target(sample: SampleRow, name: str, target: float | None, fields: dict[str, Any]) -> None:
     if target is None:
         fields.pop(name, None)
@@ -105,8 +109,8 @@ class LabelReading(NamedTuple):
             )
         usable = [value for value in distinct if not is_structure(value)]
         style = LabelStyle.of(usable, options.label_separator or separator_of(where, name, usable))
-        parted = (label_items(value, style.separator) for value in usable)
-        lists = [list(map(as_integer, items)) for items in parted if items is not None]
+        split = (label_items(value, style.separator) for value in usable)
+        lists = [list(map(as_integer, items)) for items in split if items is not None]
         width = multi_hot_width(lists) if len(lists) == len(usable) else 0
         texts = {str(value) for value in usable[:_MOST_TEXTS]}
         seen = None if style.separator or options.label_separator else (name, texts)
@@ -134,11 +138,7 @@ class LabelReading(NamedTuple):
             raise late_fraction(sample, name, value)
         del fields[name]
         if (items := label_items(value, self.style.separator)) is None:
-            if (
-                self.seen
-                and isinstance(value, str)
-                and (len(self.seen[1]) < 2 * _MOST_TEXTS or {"|", ";"} & set(value))
-            ):
+            if self.seen and isinstance(value, str) and _is_worth_keeping(value, self.seen[1]):
                 self.seen[1].add(value)
             return self.style.apply(sample, value, names)
         numbers = list(map(as_integer, items))

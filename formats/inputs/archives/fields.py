@@ -1,4 +1,4 @@
-"""The named values of a tar sample or a TFRecord: which are its label and captions, and which stay fields."""
+"""The named values of a tar sample or a TFRecord: its label, captions, mask and plain fields."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,16 +8,17 @@ from typing import Any
 
 from shardwright.formats.inputs.annotations.label_reading import LabelReading, is_structure, number_in, set_target
 from shardwright.formats.inputs.archives.labels import are_fractions, set_boxes, take_label
-from shardwright.formats.inputs.archives.pictures import chosen_mask
 from shardwright.formats.inputs.archives.surroundings import USUAL_LABELS, Surroundings
 from shardwright.formats.inputs.base import ReadOptions
 from shardwright.formats.inputs.errors import several_labels
 from shardwright.formats.inputs.labels import NO_LABEL, is_label_name, is_pixel_name
-from shardwright.formats.members import MASK
+from shardwright.formats.members import MASK, attach_picture
 from shardwright.formats.sample import REPEAT_SUFFIX, LabelKind, Reason, SampleRow, encode_fields, reject
 from shardwright.formats.split_names import split_named
+from shardwright.storage import paths
 from shardwright.storage.errors import UsageError
 
+_MASK_WORD = re.compile(r"masks?|seg(mentations?|map)?|semseg|trimap|annotations?|labels?|gt|panoptic")
 _BUILT_LABELS = {LabelKind.SINGLE: ("label", "cls"), LabelKind.LIST: ("labels",), LabelKind.BOXES: ("labels",)}
 _CAPTIONS = ("captions", "caption", "txt", "image/caption")
 _MORE_GEOMETRY = frozenset({"seg", "depth", "trimap", "matte", "marks", "radii", "xml"})
@@ -52,7 +53,7 @@ class FieldChoice:
             if name and seen and name not in seen:
                 raise UsageError(f"{option} {name}: the samples of {where} have no such field, only: {listed(seen)}.")
         if options.mask_field and options.mask_field not in pictures:
-            raise UsageError(f"--mask-field {options.mask_field}: further images in {where}: {listed(pictures)}.")
+            raise UsageError(f"--mask-field {options.mask_field}: extra images in {where}: {listed(pictures)}.")
         labels = [label] if label else [] if options.label else list(USUAL_LABELS)
         if are_built and not label:
             return cls(options, (), LabelReading())
@@ -75,19 +76,17 @@ class FieldChoice:
         reading = LabelReading.of(where, name, [value for value in values if value not in (-1, "-1")], options)
         return cls(options, tuple(labels), reading, mask, notes=(*notes, *reading.describe(name)))
 
-    @classmethod
-    def of_build(cls, around: Surroundings, options: ReadOptions) -> "FieldChoice":
-        """A build says itself which field is its label."""
-        names = _BUILT_LABELS.get(around.built_with or LabelKind.NONE, ())
-        labels = tuple(name for name in names if name not in options.drop_fields)
-        return cls(options, labels, LabelReading(), MASK, around)
-
     def within(self, around: Surroundings) -> "FieldChoice":
         if not around.is_build:
             return replace(self, around=around)
-        own, options = self.of_build(around, self.options), self.options
-        labelled = replace(self, around=around) if options.label or options.target else own
-        return replace(labelled, mask=options.mask_field or MASK)
+        options, mask = self.options, self.options.mask_field or MASK
+        if options.label or options.target:
+            return replace(self, around=around, mask=mask)
+        # A build records which field is its label.
+        names = _BUILT_LABELS.get(around.built_with or LabelKind.NONE, ())
+        return FieldChoice(
+            options, tuple(x for x in names if x not in options.drop_fields), LabelReading(), mask, around
+        )
 
 
 def listed(names: Iterable[str], most: int = 30) -> str:
@@ -112,7 +111,10 @@ def place_fields(sample: SampleRow, fields: dict[str, Any], choice: FieldChoice)
     if "boxes" in fields and not is_chosen and _take_boxes(sample, fields, choice):
         fields.pop("labels", None)
     elif not sample.label_kind:
-        _take_label(sample, fields, choice)
+        for key in choice.labels:
+            if key in fields:
+                take_label(sample, fields, key, choice.around.names if key in USUAL_LABELS else {}, choice.reading)
+                break
     if (name := choice.around.target) and not is_chosen and name not in choice.options.drop_fields:
         # A build renames a field whose name has a meaning in its shards.
         renamed = fields.pop(f"field_{name}", None)
@@ -128,13 +130,6 @@ def place_fields(sample: SampleRow, fields: dict[str, Any], choice: FieldChoice)
         sample.listed_fields = sorted(name for name in lists if 4 * len(fields[name]) == len(sample.boxes)) or None
     if geometry := [name for name in filter(names_geometry, fields) if _holds_pixels(fields[name])]:
         sample.pixel_fields = sorted([*(sample.pixel_fields or ()), *geometry])
-
-
-def _take_label(sample: SampleRow, fields: dict[str, Any], choice: FieldChoice) -> None:
-    for name in choice.labels:
-        if name in fields:
-            take_label(sample, fields, name, choice.around.names if name in USUAL_LABELS else {}, choice.reading)
-            return
 
 
 def _take_boxes(sample: SampleRow, fields: dict[str, Any], choice: FieldChoice) -> bool:
@@ -182,3 +177,21 @@ def _holds_pixels(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_holds_pixels, value))
     return not 0 <= value <= 1 if isinstance(value, int | float) else bool(value)
+
+
+@lru_cache(maxsize=1024)
+def names_mask(name: str) -> bool:
+    """seg.png, segmentation_mask and image/segmentation/class/encoded do."""
+    return any(map(_MASK_WORD.fullmatch, re.split(r"[\W_]", name.lower())))
+
+
+def chosen_mask(pictures: Collection[str], options: ReadOptions) -> str:
+    """Which of a dataset's extra images is its mask. Of several, none is preferred, and each keeps its name."""
+    masks = [name for name in pictures if names_mask(name) and name not in options.drop_fields]
+    return options.mask_field or (masks[0] if len(masks) == 1 else MASK)
+
+
+def attach(sample: SampleRow, name: str, place: tuple[str, int], length: int, *, is_the_mask: bool) -> None:
+    own_name = f"other_{name}" if name == MASK else name
+    attach_picture(sample, MASK if is_the_mask else own_name, *place, length, is_mask=is_the_mask or names_mask(name))
+    sample.annotation_set = paths.parent(sample.source)

@@ -80,10 +80,14 @@ def read_if_present(url: str) -> bytes | None:
 
 @lru_cache(maxsize=8)
 def names_in(file: ClassFile) -> dict[str, str]:
-    data = store_for(file.url).read(file.url)
-    if xxh3_64_intdigest(data) != file.digest:
-        raise DataError(f"{file.url} changed during the build. Run the build again.")
-    return _names(file.url, data)
+    return _names(file.url, read_unchanged(file.url, file.digest))
+
+
+def read_unchanged(url: str, digest: int) -> bytes:
+    data = store_for(url).read(url)
+    if xxh3_64_intdigest(data) != digest:
+        raise DataError(f"{url} changed during the build. Run the build again.")
+    return data
 
 
 def _look_around(folder: str, more_class_files: tuple[str, ...], is_split: bool) -> Surroundings:
@@ -126,6 +130,6 @@ def _names(url: str, data: bytes) -> dict[str, str]:
         return {str(int(number)): tidy(name) for number, name in pairs if 0 <= int(number) < 2**63}
     except (msgspec.DecodeError, ValueError) as error:
         raise DataError(
-            f"{url} lies beside the archives but does not give class names ({error}). "
+            f"{url} is next to the archives but does not give class names ({error}). "
             'Save it as {"0": "cat", "1": "dog"}, or move it away to keep the labels as numbers.'
         ) from None

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions
-from shardwright.formats.inputs.export.entry import BOX, Entry, Item, Shape, numbers, or_rejected
+from shardwright.formats.inputs.export.entry import Entry, Item, or_rejected
 from shardwright.formats.inputs.export.records import has_keys, start_of
+from shardwright.formats.inputs.export.shapes import BOX, Shape, numbers
 from shardwright.formats.inputs.reading.files import json_elements
 
 NAME = "Create ML"

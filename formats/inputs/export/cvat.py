@@ -7,20 +7,17 @@ from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from shardwright.formats.inputs.annotations.boxes import stated_size
 from shardwright.formats.inputs.base import InputFile, ReadOptions
-from shardwright.formats.inputs.export.entry import (
+from shardwright.formats.inputs.export.entry import Declared, Entry, Item, or_rejected
+from shardwright.formats.inputs.export.shapes import (
     BOX,
-    Declared,
-    Entry,
-    Item,
     Shape,
     around,
     ellipse,
     mark,
     numbers,
-    or_rejected,
     points_of,
     polygon,
-    turned,
+    rotated,
 )
 from shardwright.formats.split_names import split_of_folder
 from shardwright.storage import store_for
@@ -74,7 +71,7 @@ def _top_elements(file: InputFile) -> Iterator[Element]:
                     yield element
                     element.clear()
         except ParseError as error:
-            raise DataError(f"{file.url} is not valid XML: {error}. Mend the file or export it again.") from None
+            raise DataError(f"{file.url} is not valid XML: {error}. Correct the file or export it again.") from None
 
 
 def _declared(labels: list[Element]) -> Declared:
@@ -121,7 +118,7 @@ def _outline(element: Element, input_types: _InputTypes) -> Shape:
         left, top, right, bottom = numbers(values, *_CORNERS)
         if not rotation:
             return Shape(BOX, label, (left, top, right, bottom))
-        points = turned((left, top, right, bottom), rotation)
+        points = rotated((left, top, right, bottom), rotation)
         return Shape("rotated-box", label, around(points), {"points": points, "rotation": rotation})
     if kind == "ellipse":
         x, y, a, b = numbers(values, "cx", "cy", "rx", "ry")

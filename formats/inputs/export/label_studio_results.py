@@ -4,19 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from shardwright.formats.inputs.annotations.boxes import stated_size
-from shardwright.formats.inputs.export.entry import (
+from shardwright.formats.inputs.export.entry import Entry, or_rejected
+from shardwright.formats.inputs.export.shapes import (
     BOX,
-    Entry,
     Point,
     Shape,
     around,
     ellipse,
     mark,
     numbers,
-    or_rejected,
     points_of,
     polygon,
-    turned,
+    rotated,
 )
 
 Value = dict[str, Any]
@@ -25,11 +24,6 @@ _GEOMETRY = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "poi
 
 def is_region(value: Any) -> bool:
     return isinstance(value, dict) and ({"x", "y"} <= value.keys() or "points" in value or "rle" in value)
-
-
-def geometry_of(value: Value) -> str:
-    """Tells regions apart where the export has no ids."""
-    return repr([value.get(name) for name in _GEOMETRY])
 
 
 def take_results(entry: Entry, results: Iterable[Value]) -> None:
@@ -51,7 +45,8 @@ def take_results(entry: Entry, results: Iterable[Value]) -> None:
                 continue
             size = stated_size(result.get("original_width"), result.get("original_height"))
             # It is not the entry's size: a browser draws on the upright picture, but may state the stored one's.
-            if (key := (result.get("id"), geometry_of(value))) not in regions:
+            key = result.get("id"), repr(list(map(value.get, _GEOMETRY)))  # Some exports have no ids.
+            if key not in regions:
                 regions[key] = _outline(value, size)
                 ids.append(result.get("id"))
             _describe(regions[key], name, value)
@@ -98,7 +93,7 @@ def _outline(value: Value, size: tuple[float, float] | None) -> Shape:
     rotation = float(value.get("rotation") or 0) % 360
     if rotation and not size:
         raise ValueError("it is rotated, and has no original_width and original_height")
-    # Percent of the width and of the height are different units, so a turn is worked out in pixels.
+    # Percent of the width and of the height are different units, so a rotation is worked out in pixels.
     size = size if size and rotation else (1, 1)
     across, down = size[0] / 100, size[1] / 100
     x, y = x * across, y * down
@@ -108,7 +103,7 @@ def _outline(value: Value, size: tuple[float, float] | None) -> Shape:
         geometry = {"points": _fractions([(x, y)], size), "radii": (a / 100, b / 100), "rotation": rotation}
         return Shape("ellipse", None, around(_fractions([(left, top), (right, bottom)], size)), geometry)
     width, height = numbers(value, "width", "height")
-    points = _fractions(turned((x, y, x + width * across, y + height * down), rotation, (x, y)), size)
+    points = _fractions(rotated((x, y, x + width * across, y + height * down), rotation, (x, y)), size)
     if not rotation:
         return Shape(BOX, None, around(points))
     return Shape("rotated-box", None, around(points), {"points": points, "rotation": rotation})

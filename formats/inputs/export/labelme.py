@@ -6,20 +6,9 @@ from typing import Any
 
 from shardwright.formats.inputs.annotations.boxes import stated_size
 from shardwright.formats.inputs.base import InputFile, ReadOptions
-from shardwright.formats.inputs.export.entry import (
-    BOX,
-    Declared,
-    Entry,
-    Item,
-    Shape,
-    around,
-    ellipse,
-    mark,
-    or_rejected,
-    points_of,
-    polygon,
-)
+from shardwright.formats.inputs.export.entry import Declared, Entry, Item, or_rejected
 from shardwright.formats.inputs.export.records import has_keys, start_of
+from shardwright.formats.inputs.export.shapes import BOX, Shape, around, ellipse, mark, points_of, polygon
 from shardwright.formats.json.values import parse_json
 from shardwright.formats.sample import Reason
 from shardwright.storage import store_for

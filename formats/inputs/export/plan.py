@@ -3,14 +3,14 @@
 import binascii
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardwright.formats.images.check import record_check
 from shardwright.formats.inputs.base import InputFile, ReadOptions, ReadPlan
 from shardwright.formats.inputs.export import createml, cvat, label_studio, labelme, via
-from shardwright.formats.inputs.export.entry import Declared, Entry, Item
+from shardwright.formats.inputs.export.entry import Declared, Entry
 from shardwright.formats.inputs.export.roles import Findings, Roles, describe, settle
 from shardwright.formats.inputs.export.sample import annotate
 from shardwright.formats.inputs.labels import class_list, tidy
@@ -25,13 +25,7 @@ from shardwright.formats.split_names import nearest_split, split_of_folder, told
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import DataError, UsageError
 
-
-class _Tool(NamedTuple):
-    claims: Callable[[InputFile, bytes], bool]
-    read: Callable[[InputFile, ReadOptions], Iterator[Item]]
-
-
-_TOOLS = {tool.NAME: _Tool(tool.claims, tool.read) for tool in (cvat, label_studio, labelme, createml, via)}
+_TOOLS = {tool.NAME: tool for tool in (cvat, label_studio, labelme, createml, via)}
 
 
 class _Place(NamedTuple):
@@ -58,12 +52,12 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     result, found = ReadPlan([], [f"Exported by {' and '.join(sorted(set(tools.values())))}."]), Findings()
     written: dict[tuple[str, str], dict[str, InputFile]] = defaultdict(dict)
     scopes: dict[InputFile, str] = {}
-    embeds, split_words = False, set()
+    embeds, split_words, notes = False, set(), set()
     for file, tool in tools.items():
         named: list[tuple[str, str]] = []
         for item in _TOOLS[tool].read(file, options):
             if isinstance(item, str):
-                result.notes += [item] * (item not in result.notes)
+                notes.add(item)
             elif isinstance(item, Declared):
                 found.declared.of_shapes.update(item.of_shapes)
                 found.declared.of_answers.update(item.of_answers)
@@ -82,6 +76,7 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
             written[scopes[file], subset].setdefault(path, file)
     if options.annotator and not (found.kinds or found.marks or found.answers or found.texts):
         raise UsageError(f"--annotator {options.annotator}: {files[0].url} has no annotation by them.")
+    result.notes += sorted(notes)
     roles = settle(found, options, files[0].url)
     places = _places(written, options.images, result, needed=not embeds)
     result.notes += describe(roles, found)
@@ -93,7 +88,7 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     for (folder, _), listing in written.items():
         if all(tools[file] == labelme.NAME for file in listing.values()):
             rows += _never_annotated(folder, listing)
-    result.chunks += [FixedRows(rows)] if rows else []
+    result.chunks.append(FixedRows(rows))
     folders = {scope for file, scope in scopes.items() if scope != file.url}
     names = {*split_words, *(name for folder in folders for name in folder.split("/")[-2:])}
     apart = told_apart(filter(split_of_folder, names))
@@ -122,9 +117,8 @@ def _places(
 
 def _place(listing: Mapping[str, InputFile], subset: str, images: str | None, result: ReadPlan) -> _Place | None:
     url, written = next(iter(listing.values())).url, sorted(filter(None, listing))
-    if locator := locate_images(
-        url, written, images, result, [subset] if paths.stays_inside(subset) and subset else []
-    ):
+    folders = [subset] if subset and paths.stays_inside(subset) else []
+    if locator := locate_images(url, written, images, result, folders):
         return _Place(locator)
     before_upload = list(map(label_studio.without_upload_prefix, written))
     locator = locate_images(url, before_upload, images, result) if before_upload != written else None

@@ -9,7 +9,8 @@ from typing import Any
 from shardwright.formats.inputs.annotations.label_reading import LabelReading
 from shardwright.formats.inputs.base import ReadOptions
 from shardwright.formats.inputs.errors import several_labels
-from shardwright.formats.inputs.export.entry import BOX, Declared, Entry
+from shardwright.formats.inputs.export.entry import Declared, Entry
+from shardwright.formats.inputs.export.shapes import BOX
 from shardwright.formats.inputs.labels import NO_LABEL, NO_SEPARATOR, is_label_name, plain_name
 from shardwright.storage.errors import UsageError
 
@@ -106,11 +107,9 @@ def settle(found: Findings, options: ReadOptions, where: str) -> Roles:
         class_attribute = _only(list(found.attributes - {"score", "region_id", "meta"}), where, "attributes", options)
     boxes = bool(found.kinds) and not question and label != NO_LABEL
     # A tool keeps an image's several answers apart, so each is one class, whatever it holds.
-    answers, whole = (
-        found.answers[question] if question else (),
-        replace(options, label_separator=options.label_separator or NO_SEPARATOR),
-    )
-    reading = LabelReading.of(where, question or "", answers, whole)._replace(lists_open=False)
+    unsplit = replace(options, label_separator=options.label_separator or NO_SEPARATOR)
+    answers = found.answers[question] if question else ()
+    reading = LabelReading.of(where, question or "", answers, unsplit)._replace(lists_open=False)
     attributes = found.attributes | ({OWN_LABEL} if class_attribute and found.shape_labels else set())
     return Roles(
         boxes=boxes,

@@ -3,8 +3,9 @@
 from typing import Any
 
 from shardwright.formats.inputs.annotations.boxes import set_boxes
-from shardwright.formats.inputs.export.entry import Entry, Shape
+from shardwright.formats.inputs.export.entry import Entry
 from shardwright.formats.inputs.export.roles import OBJECT, OWN_LABEL, Roles
+from shardwright.formats.inputs.export.shapes import Shape
 from shardwright.formats.inputs.labels import BadLabel, captions_of, set_classes
 from shardwright.formats.sample import Reason, SampleRow, encode_fields, reject
 

@@ -5,19 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions
-from shardwright.formats.inputs.export.entry import (
-    BOX,
-    Entry,
-    Item,
-    Shape,
-    ellipse,
-    mark,
-    numbers,
-    or_rejected,
-    points_of,
-    polygon,
-)
+from shardwright.formats.inputs.export.entry import Entry, Item, or_rejected
 from shardwright.formats.inputs.export.records import csv_rows, has_columns, has_keys, is_csv, start_of
+from shardwright.formats.inputs.export.shapes import BOX, Shape, ellipse, mark, numbers, points_of, polygon
 from shardwright.formats.json.stream import open_json
 from shardwright.storage.errors import DataError
 

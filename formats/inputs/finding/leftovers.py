@@ -38,7 +38,7 @@ def leftovers_of(search: Search, plan: ReadPlan, inputs: Sequence[InputFile]) ->
         _refuse_lists_of_splits(list(reasons), search, inputs[0])
     if inputs and not search.options.images:
         unlisted = search.images if is_packed else _unlisted(search, plan, inputs)
-        reasons |= dict.fromkeys(unlisted, "no input lists the images in it; name it as a further input to add them")
+        reasons |= dict.fromkeys(unlisted, "no input lists the images in it; name it as another input to add them")
     return reasons
 
 

@@ -137,7 +137,7 @@ def _settle_classes(trees: Sequence[Tree], *, has_masks: bool) -> Iterator[str]:
 def _joined_splits(trees: Sequence[Tree]) -> Iterator[str]:
     parts = defaultdict(list)
     for tree in trees:
-        for folder, split in tree.roles.passed.items():
+        for folder, split in tree.roles.wrappers.items():
             split = split and tree.roles.place(folder)[1]
             parts[tree.root + folder[:-1].rpartition("/")[0], split].append(paths.name(folder[:-1]))
     for (_, split), names in parts.items():

@@ -9,6 +9,7 @@ from shardwright.formats.split_names import TRAIN, nearest_split, split_named, s
 _CONTAINER = re.compile(r"(jpeg|raw|all)?[-_ ]?(images|imgs|img|photos|pictures|data|dataset|unlabell?ed)")
 _OF_IMAGES = re.compile(r"(images?|imgs?)(?![a-z])", re.IGNORECASE)
 _NOT_FOR_TRAINING = re.compile(r"(?<![a-z])(test|pred(ict(ions?)?)?|inference)(?![a-z])", re.IGNORECASE)
+_SPLIT_WORD = re.compile(r"train(ing)?|e?val(id(ation|ate)?)?|test(ing)?|dev|hold.?out", re.IGNORECASE)
 # RecordIO keeps a label as a 32-bit float, which is exact up to here.
 _LARGEST_NUMBER = 1 << 24
 
@@ -18,7 +19,7 @@ class FolderRoles:
     """Folders are named by their path below the input, with a slash at the end."""
 
     #: The folders that are not classes, each with the split that it gives, if any.
-    passed: dict[str, str | None] = field(default_factory=dict)
+    wrappers: dict[str, str | None] = field(default_factory=dict)
     #: The folders that hold class folders, and so should hold no images themselves.
     above_classes: set[str] = field(default_factory=set)
     #: The split of classes that lie beside a folder of held-out images.
@@ -47,8 +48,8 @@ class FolderRoles:
         prefix = ""
         for name in folder.split("/")[:-1]:
             parent, prefix = prefix, f"{prefix}{name}/"
-            if label is None and prefix in self.passed:
-                split = self.apart.get(name, self.passed[prefix]) if self.passed[prefix] else split
+            if label is None and prefix in self.wrappers:
+                split = self.apart.get(name, self.wrappers[prefix]) if self.wrappers[prefix] else split
             elif label is None:
                 label, split = "" if prefix in self.no_classes else name, split or self.default_split.get(parent)
             else:
@@ -67,23 +68,19 @@ class FolderRoles:
         if TRAIN in splits.values():  # Such as seg_pred or test-multiple_fruits.
             splits = {name: split_named(name) for name in filter(_NOT_FOR_TRAINING.search, names)} | splits
         rest = [name for name in names if name not in splits]
-        containers = [name for name in rest if is_container(name)]
+        containers = [name for name in rest if _CONTAINER.fullmatch(name.lower())]
         # Beside train/, extra/ is one more part of the data. A lone folder of folders only wraps the dataset.
         if TRAIN in splits.values() or (len(names) == 1 and (nested or _OF_IMAGES.match(names[0]))):
             containers = rest
         elif len(containers) < len(rest):
             containers = [name for name in containers if name.lower().startswith("unlabel")]
-        self.passed.update({f"{parent}{name}/": splits.get(name) for name in (*splits, *containers)})
-        classes = [name for name in rest if f"{parent}{name}/" not in self.passed]
+        self.wrappers.update({f"{parent}{name}/": splits.get(name) for name in (*splits, *containers)})
+        classes = [name for name in rest if f"{parent}{name}/" not in self.wrappers]
         if len(classes) > 1:
             self.above_classes.add(parent)
         if classes and splits:
             self.default_split[parent] = TRAIN
         return classes
-
-
-def is_container(name: str) -> bool:
-    return _CONTAINER.fullmatch(name.lower()) is not None
 
 
 def _split_folders(names: Sequence[str]) -> dict[str, str]:
@@ -94,11 +91,7 @@ def _split_folders(names: Sequence[str]) -> dict[str, str]:
     if not splits and 1 < len(names) <= 4:
         # seg_train and seg_test, but not freight_train and test_tube.
         worded = {name: split for name in names if (split := split_of_file(name))}
-        if (
-            len(worded) > 1
-            and len({re.sub(r"(?i)train(ing)?|e?val(id(ation|ate)?)?|test(ing)?|dev|hold.?out", "", x) for x in worded})
-            == 1
-        ):
+        if len(worded) > 1 and len({_SPLIT_WORD.sub("", name) for name in worded}) == 1:
             return worded
     # Among bus/ and car/, and with no other split in sight, train/ is the vehicle.
     if list(splits) == [name for name in splits if name.lower() == TRAIN] and len(names) - len(splits) > 1:

@@ -1,4 +1,4 @@
-"""The other files of an image tree: lists that give its splits, and annotations that must not be passed over."""
+"""The other files of an image tree: lists that give its splits, and annotations that must not be ignored."""
 
 import re
 import zlib
@@ -67,9 +67,8 @@ def listed_splits(
     inventory = gather(files, IMAGES).inventory
     selection = Selection(inventory, inventory.having(IMAGES))
     splits = selection.in_lists(lists)
-    if sum(split == TRAIN for split in lists.values()) > 1 and any(
-        splits[TRAIN] & splits[x] for x in splits if x != TRAIN
-    ):
+    has_several_trains = list(lists.values()).count(TRAIN) > 1
+    if has_several_trains and any(splits[TRAIN] & splits[x] for x in splits if x != TRAIN):
         raise UsageError(
             f"{', '.join(list(lists)[:4])} split the images in more than one way.\n"
             "Move away the lists that are not wanted. To build without any, give --from folder."
@@ -92,7 +91,7 @@ def _mentions(text: str, keys: set[str]) -> bool:
 
 
 def refuse_unread_annotations(trees: Sequence[Tree], others: set[str]) -> None:
-    """Where a tree or one of its splits has no classes, a file that describes its images cannot just be passed over."""
+    """Where a tree or one of its splits has no classes, a file that describes its images must not be ignored."""
     labelled = {usual_split(tree.split_of(folder) or "") for tree in trees for folder in tree.classes}
     if len({name for tree in trees for names in tree.classes.values() for name in names}) < 2:
         labelled.clear()

@@ -1,4 +1,4 @@
-"""Listing the top of an image tree on the launcher, and dealing the rest out to workers."""
+"""Listing the top of an image tree on the launcher, and dividing the rest among workers."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -99,7 +99,7 @@ class Tree:
             names = [paths.name(entry.url) for entry in listing.folders]
             if any(entry.url.endswith("_stats.json") for entry in listing.files):
                 self.downloaded = True
-                self.roles.passed.update({f"{folder}{name}/": None for name in names if name.isdigit()})
+                self.roles.wrappers.update({f"{folder}{name}/": None for name in names if name.isdigit()})
                 yield from (self._chunk(10_000, [f"{folder}{name}/"]) for name in names if name.isdigit())
                 names = [name for name in names if not name.isdigit()]
 
@@ -143,8 +143,8 @@ class Tree:
         step = len(whole) // _CHUNKS + 1
         yield from (self._chunk(each * step, whole[at : at + step]) for at in range(0, len(whole), step))
         for name in names:
-            if (inner := f"{folder}{name}/") in self.roles.passed:
-                yield from self._plan(inner, in_split=in_split or bool(self.roles.passed[inner]))
+            if (inner := f"{folder}{name}/") in self.roles.wrappers:
+                yield from self._plan(inner, in_split=in_split or bool(self.roles.wrappers[inner]))
             elif not self._is_whole(inner):
                 yield from self._of_chosen(inner)
 
@@ -170,7 +170,9 @@ class Tree:
         return not any(b"\0" in head for head in read_heads([self.root + x for x in spread(found, _LOOKED_INTO)]))
 
     def _note_split_folders(self, folder: str, names: Sequence[str], images_of_classes: Sequence[str]) -> None:
-        self.split_folders += [self.root + folder + name for name in names if self.roles.passed.get(f"{folder}{name}/")]
+        self.split_folders += [
+            self.root + folder + name for name in names if self.roles.wrappers.get(f"{folder}{name}/")
+        ]
         for image in images_of_classes:
             label, *below = image[len(folder) :].split("/")
             if below[1:] and split_of_folder(below[0]):

@@ -16,7 +16,7 @@ from shardwright.formats.inputs.locating.locate import Locator
 from shardwright.formats.inputs.reading.alike import AlikeRows, with_columns
 from shardwright.formats.inputs.reading.lines import Block, LineRange
 from shardwright.formats.json.values import parse_json
-from shardwright.formats.sample import Reason, SampleRow, table_from_samples
+from shardwright.formats.sample import Reason, SampleRow, reject, table_from_samples
 from shardwright.formats.scratch_file import ScratchFile
 from shardwright.storage import paths
 from shardwright.storage.errors import UsageError
@@ -69,9 +69,9 @@ class ManifestChunk:
         line = parse_json(text, self.lines.url, place)
         sample = SampleRow("", self.lines.url, place, given_split=self.split)
         if not isinstance(line, dict):
-            sample.reason, sample.detail = Reason.BAD_RECORD.value, "the line is not a JSON object"
+            reject(sample, Reason.BAD_RECORD, "the line is not a JSON object")
         elif not isinstance(written := line.get(SOURCE), str):
-            sample.reason, sample.detail = Reason.NO_IMAGE.value, f"the line has no {SOURCE}"
+            reject(sample, Reason.NO_IMAGE, f"the line has no {SOURCE}")
         else:
             sample.identity = paths.redact(written)
             self.rule.annotate(self.locator.attach(sample, written), line)
@@ -91,11 +91,8 @@ class ManifestChunk:
             decoded = list(map(decoder.decode, texts if len(numbers) == len(texts) else (texts[n] for n in numbers)))
         except (ValueError, RecursionError, msgspec.MsgspecError):
             return None
-        if (
-            not decoded
-            or self.rule.masks.attributes
-            or not (columns := self.locator.plain_columns([line.source for line in decoded]))
-        ):
+        columns = self.locator.plain_columns([line.source for line in decoded]) if decoded else None
+        if not columns or self.rule.masks.attributes:
             return None
 
         labels = map(attrgetter(*decoded[0].__struct_fields__[1:]), decoded)

@@ -208,9 +208,8 @@ def _read_boxes(sample: SampleRow, value: Line, metadata: Line, keys: Sequence[s
     labels.set_classes(sample, ids, names if isinstance(names, dict) else None, numbered=True)
     per_box = {key: [box.get(key) for box in boxes] for key in box_keys(value).union(keys)}
     if isinstance(objects, list) and len(objects) == len(boxes):
-        per_box.setdefault(
-            "confidence", [each.get("confidence") if isinstance(each, dict) else None for each in objects]
-        )
+        confidences = [each.get("confidence") if isinstance(each, dict) else None for each in objects]
+        per_box.setdefault("confidence", confidences)
     elif objects:  # They cannot be matched with the boxes.
         fields["confidences"] = objects
     listed = {f"box_{key}" if key in fields else key: values for key, values in per_box.items()}

@@ -117,10 +117,8 @@ def _first_rule(file: InputFile, options: ReadOptions, seen: list[Line], surveys
         return replace(rule, tags=label == gt.EVERY, ignore_labels=label == NO_LABEL)
     if label:
         return replace(rule, chosen=parse_names(label))
-    is_annotated = (
-        rule.caption in keys or options.mask_field or any(is_mask(line, key) for line in seen for key in line)
-    )
-    if is_annotated or any(map(gt.job_attributes, seen)) or gt.hand_made_attributes(seen):
+    has_masks = options.mask_field or any(is_mask(line, key) for line in seen for key in line)
+    if rule.caption in keys or has_masks or any(map(gt.job_attributes, seen)) or gt.hand_made_attributes(seen):
         return rule
     if len(guessed := [name for name in possible_labels(file.url, surveys) if name not in options.drop_fields]) > 1:
         raise gt.several_labels(file.url, guessed)

@@ -1,4 +1,4 @@
-"""Telling masks from images in an inventory, on the launcher, and accounting for those without a partner."""
+"""Separating masks from images in an inventory, on the launcher, and accounting for those without a partner."""
 
 import os
 import re
@@ -32,7 +32,7 @@ from shardwright.storage.errors import UsageError
 #: --masks none
 NO_MASKS = "none"
 _MASK_WORD = re.compile(MASK_WORDS)
-# Beside the mask of classes, masks with these words are further pictures.
+# Beside the mask of classes, masks with these words are extra images.
 _INSTANCES, _PREVIEWS = {"object", "instance", "instances"}, {"color", "colour", "vis", "coarse"}
 
 
@@ -144,16 +144,16 @@ class _Search:
         return set().union(*found.keys.values())
 
     def _is_plausible(self, pair: Pair) -> bool:
-        """Class folders such as mask/ and helmet/ may share file names too, so names alone must be telling."""
+        """Class folders such as mask/ and helmet/ may share file names too, so unclear names need the pixels."""
         found = self.matches[pair.companion, pair.images]
         is_lossy = any(extension_of(ending) in JPEG for ending in found.keys)
         is_beside = pair.companion == pair.images
-        is_telling = any(map(has_mask_word, found.keys)) and not any(found.naming) if is_beside else pair.is_related
-        if self._is_named(pair.companion) or (is_telling and not is_lossy):
+        has_clear_name = any(map(has_mask_word, found.keys)) and not any(found.naming) if is_beside else pair.is_related
+        if self._is_named(pair.companion) or (has_clear_name and not is_lossy):
             return True
         masks = self._beside[pair.companion] if is_beside else self.pictures[pair.companion]
         others = sorted(set(self._images[pair.images]) - set(masks)) if is_beside else self._images[pair.images]
-        return look_like_masks(pair.companion, masks) and (is_telling or not look_like_masks(pair.images, others))
+        return look_like_masks(pair.companion, masks) and (has_clear_name or not look_like_masks(pair.images, others))
 
     def images(self) -> dict[str, list[str]]:
         return {folder: names for folder, names in self._images.items() if folder not in self._apart}
@@ -198,17 +198,15 @@ def _sources(
         main += [] if rival else [(rank, folder, masked)]
         files = inventory.name_range(folder, IMAGES, inventory.names(folder, IMAGES))
         yield Source(
-            _further_name(words) if rival else MASK, files, found.naming, tuple(some), inventory.split_of(folder)
+            _extra_name(words) if rival else MASK, files, found.naming, tuple(some), inventory.split_of(folder)
         )
 
 
-def _further_name(words: Sequence[str]) -> str:
+def _extra_name(words: Sequence[str]) -> str:
     if not _INSTANCES.isdisjoint(words):
         return "instances"
-    telling = [
-        word for word in words if word.isascii() and word not in ("gt", "fine", MASK) and not split_of_folder(word)
-    ]
-    return "_".join([MASK, *(dict.fromkeys(telling) or ["2"])])
+    kept = [word for word in words if word.isascii() and word not in ("gt", "fine", MASK) and not split_of_folder(word)]
+    return "_".join([MASK, *(dict.fromkeys(kept) or ["2"])])
 
 
 def _account(masks: Masks, search: _Search, used: set[str], wanted: set[str], options: ReadOptions) -> None:

@@ -8,13 +8,12 @@ from itertools import combinations
 import numpy as np
 
 from shardwright.formats.inputs.base import ReadOptions
-from shardwright.formats.inputs.labels import as_integer, is_gap, plain_name
+from shardwright.formats.inputs.labels import is_gap, plain_name
 from shardwright.formats.inputs.table import label_roles, names
-from shardwright.formats.inputs.table.box_roles import find_boxes
+from shardwright.formats.inputs.table.box_roles import find_boxes, refuse_rotated_boxes
 from shardwright.formats.inputs.table.given_columns import label_names, refuse_unknown_columns, spelled_out
-from shardwright.formats.inputs.table.group import Group
+from shardwright.formats.inputs.table.group import Group, image_sizes
 from shardwright.formats.inputs.table.image_columns import find_pictures
-from shardwright.formats.inputs.table.image_sizes import image_sizes
 from shardwright.formats.inputs.table.known_layouts import with_known_layouts
 from shardwright.formats.inputs.table.label_choice import Candidates, choose_label, is_prose
 from shardwright.formats.inputs.table.label_roles import ClassColumn, FlagColumns, LabelRole
@@ -42,7 +41,7 @@ def assign_roles(groups: Sequence[Group], options: ReadOptions) -> tuple[list[Ro
     """Each group's roles, and the known layouts that were used. Raises UsageError where a choice is open."""
     drafts = []
     for group in groups:
-        columns = group.profile.columns(group.tables[0].table.columns)
+        columns = group.profile.columns(group.tables[0].columns)
         free = {name: column for name, column in columns.items() if name not in (group.image, *options.drop_fields)}
         drafts.append(_Draft(group, Roles(group.image), columns, free))
     given, (options, layouts) = options, with_known_layouts(options, (draft.columns for draft in drafts))
@@ -52,9 +51,9 @@ def assign_roles(groups: Sequence[Group], options: ReadOptions) -> tuple[list[Ro
     every_column = {name: column for draft in drafts for name, column in draft.columns.items()}
     refuse_unknown_columns(groups[0].where, every_column, [draft.roles for draft in drafts], given)
     if any(draft.is_joined and not draft.roles.id for draft in drafts):  # Rows meet by identity, so all use the path.
-        for draft in (draft for draft in drafts if draft.is_joined and draft.roles.id):
-            draft.free[str(draft.roles.id)] = draft.columns[str(draft.roles.id)]
-            draft.roles = replace(draft.roles, id=None)
+        for draft in drafts:
+            if draft.is_joined and (name := draft.roles.id):
+                draft.free[name], draft.roles = draft.columns[name], replace(draft.roles, id=None)
     options = choose_label(list(map(_candidates, drafts)), _withheld(groups), options)
     chosen = [_label_columns(draft, options) for draft in drafts]
     joined = [(draft.roles.boxes, own) for draft, own in zip(drafts, chosen) if draft.is_joined]
@@ -82,23 +81,17 @@ def _assign_all_but_the_label(draft: _Draft, options: ReadOptions) -> None:
     asked = [*label_names(free, options), *options.label_columns, options.caption_field or "", options.target or ""]
     reserved = {name: free.pop(name) for name in {names.column_called(free, x) or "" for x in asked} & free.keys()}
     pictures = tuple(find_pictures(group.tables, group.image, free, options))
-    draft.take(*(picture.column for picture in pictures), *group.tables[0].table.binary)
+    draft.take(*(picture.column for picture in pictures), *group.tables[0].binary)
     split = find_split(group.where, free, options)
     draft.take(split.column if split else None)
     identity = next((x for x in names.named(draft.columns, *names.IDS) if x not in reserved and _is_id(draft, x)), None)
     draft.take(identity)
-    measure = partial(image_sizes, group.tables, group.image)
+    measure = partial(image_sizes, group)
     lists = {name: column for name, column in reserved.items() if not column.is_numeric}
     boxes, nested = find_boxes(group.where, free | lists, group.profile.examples, options, measure)
     draft.columns |= nested
-    for name, column in (free | nested).items() if boxes else ():
-        is_angle = names.fits(names.ANGLE, name) and name not in options.drop_fields and column.is_numeric
-        if is_angle and any(as_integer(value) != 0 for value in column.values if not is_gap(value)):
-            raise UsageError(
-                f"{group.where}: {name} seems to turn the boxes, and a shard's boxes are upright.\n"
-                f"  --box-columns {names.NONE}: keep them, with their angles, as fields\n"
-                f"  --drop-field {name}: it does not turn them"
-            )
+    if boxes:
+        refuse_rotated_boxes(group.where, free | nested, options)
     free |= reserved
     draft.free = free = {name: free[name] for name in draft.columns if name in free} | nested
     if boxes:
@@ -142,7 +135,7 @@ def _withheld(groups: Sequence[Group]) -> set[str]:
 
 
 def _candidates(draft: _Draft) -> Candidates:
-    table, roles = draft.group.tables[0].table, draft.roles
+    table, roles = draft.group.tables[0], draft.roles
     return Candidates(
         draft.group.where,
         draft.free,
@@ -169,7 +162,7 @@ def _label_columns(draft: _Draft, options: ReadOptions) -> list[Column]:
 
 
 def _assign_label(draft: _Draft, columns: list[Column], in_all_tables: list[Column], options: ReadOptions) -> None:
-    column, where, table = columns[0], draft.group.where, draft.group.tables[0].table
+    column, where, table = columns[0], draft.group.where, draft.group.tables[0]
     is_fractional = any(label_roles.is_target(some, table.has_decimal_comma) for some in in_all_tables)
     label: LabelRole
     if options.label_columns and not any(x.has_fractions or label_roles.is_flag_column(x) for x in columns if x.filled):
@@ -223,7 +216,7 @@ def _with_fields(draft: _Draft, levels: Mapping[str, Level], options: ReadOption
     numbers = {
         name: types[level]
         for name, column in draft.free.items()
-        if draft.group.tables[0].table.textual and (level := levels[plain_name(name)]) in types
+        if draft.group.tables[0].textual and (level := levels[plain_name(name)]) in types
         if not column.is_nested and not f"_{plain_name(name)}".endswith("_id")
     }
     # A width that differs among an image's boxes is theirs.

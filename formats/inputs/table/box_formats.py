@@ -39,7 +39,7 @@ _NAMED_BOXES = (
 )
 _PREFIX = r"(bbox|box|box2d|bb|boundingbox|bndbox|roi|rect|object|obj)?"
 _SUFFIX = r"(px|norm|normali[sz]ed|rel)?"
-# A box may overhang its image by this share of the side without speaking against a format.
+# A box may overhang its image by this share of the side and still fit a format.
 _SLACK = 0.01
 
 
@@ -59,7 +59,7 @@ def named_box(columns: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def misfits(box_format: str, boxes: Sequence[tuple[Sequence[float], tuple[float, float]]]) -> int:
-    """How many of these boxes, each with its image's size, the format turns inside out or puts beyond the image."""
+    """How many of these boxes, each with its image's size, get a negative size or leave the image in this format."""
     count = 0
     for numbers, (width, height) in boxes:
         left, top, right, bottom = BOX_FORMATS[box_format].corners(*numbers)
@@ -71,7 +71,7 @@ def misfits(box_format: str, boxes: Sequence[tuple[Sequence[float], tuple[float,
 def fitting_formats(
     formats: Sequence[str], boxes: Sequence[tuple[Sequence[float], tuple[float, float]]], *, in_pixels: bool
 ) -> list[str]:
-    """Those that the boxes do not speak against. Every real table has a few bad boxes, so formats are compared."""
+    """The formats that fit the boxes. Every real table has a few bad boxes, so formats are compared."""
     counts = {name: misfits(name, boxes) for name in formats}
     best = min(counts.values())
     if 3 * best > len(boxes):

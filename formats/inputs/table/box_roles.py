@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardwright.formats.inputs.base import ReadOptions
-from shardwright.formats.inputs.labels import BadLabel, is_gap, plain_name
+from shardwright.formats.inputs.labels import BadLabel, as_integer, is_gap, plain_name
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.box_formats import BOX_FORMATS, fitting_formats, named_box
 from shardwright.formats.inputs.table.nested import Nesting, is_box, objects_in, parsed
@@ -26,7 +26,7 @@ _SIZES = [
     for image in ("image", "img", "im", "original", "")
     for width, height in (("width", "height"), ("w", "h"))
 ]
-# 64.000 is rather 64 with three decimals.
+# 64.000 is more likely 64 with three decimals.
 _THOUSANDS = re.compile(r"[1-9][.,]\d{3}|[1-9]\d[.,](?!000)\d{3}")
 _LARGEST_FRACTION = 1.5
 _MEASURED_ROWS = 200
@@ -107,6 +107,17 @@ def find_boxes(
     role = replace(role, in_pixels=10 * large >= len(boxes))
     chosen = options.box_format or _format_of(where, role, formats, boxes, measure)
     return replace(role, format=chosen), nested
+
+
+def refuse_rotated_boxes(where: str, columns: Mapping[str, Column], options: ReadOptions) -> None:
+    for name, column in columns.items():
+        is_angle = names.fits(names.ANGLE, name) and name not in options.drop_fields and column.is_numeric
+        if is_angle and any(as_integer(value) != 0 for value in column.values if not is_gap(value)):
+            raise UsageError(
+                f"{where}: {name} seems to rotate the boxes, and shards hold only axis-aligned ones.\n"
+                f"  --box-columns {names.NONE}: keep them, with their angles, as fields\n"
+                f"  --drop-field {name}: it does not rotate them"
+            )
 
 
 def _box_columns(
@@ -270,7 +281,7 @@ def _format_of(
     if not boxes:
         return formats[0]
     sizes: list[Size | None] = [size if role.in_pixels else (1, 1) for _, _, size in boxes]
-    if len(formats) == 1:  # Names settle it, unless the boxes are inside out.
+    if len(formats) == 1:  # The names decide, unless the boxes have negative sizes.
         sizes = [(math.inf, math.inf)] * len(boxes)
     elif None in sizes:
         rows = [row for row, _, _ in boxes[:_MEASURED_ROWS]]

@@ -38,16 +38,17 @@ def refuse_unknown_columns(
     for name in options.drop_fields if options.kind == "table" else ():
         if name not in columns and not any(name == x.name for roles in found for x in roles.pictures):
             raise names.no_such_column(where, "--drop-field", name, list(columns))
-    unused = {
-        "--box-format or --box-columns": (options.box_format or set(options.box_columns) - {names.NONE})
-        and not any(roles.boxes for roles in found),
-        "--split-values": options.split_values and not any(roles.split for roles in found),
-    }
-    for option in (option for option, is_unused in unused.items() if is_unused):
-        raise UsageError(
-            f"{where}: no columns were found that {option} could apply to. Name them with "
-            f"{'--box-columns' if 'box' in option else '--split-field'}. It has: {', '.join(list(columns)[:60])}."
-        )
+    if (options.box_format or set(options.box_columns) - {names.NONE}) and not any(roles.boxes for roles in found):
+        raise _nothing_for("--box-format or --box-columns", "--box-columns", where, columns)
+    if options.split_values and not any(roles.split for roles in found):
+        raise _nothing_for("--split-values", "--split-field", where, columns)
+
+
+def _nothing_for(option: str, naming: str, where: str, columns: Mapping[str, Column]) -> UsageError:
+    return UsageError(
+        f"{where}: no columns were found that {option} could apply to. Name them with {naming}. "
+        f"It has: {', '.join(list(columns)[:60])}."
+    )
 
 
 def spelled_out(given: Sequence[str], columns: list[str]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ from shardwright.formats.inputs.table.image_folders import TableFinder
 from shardwright.formats.inputs.table.profile import Column
 from shardwright.formats.inputs.table.source import Table, names_image, path_of
 from shardwright.formats.members import MASK
-from shardwright.formats.split_names import TEST, usual_split
 from shardwright.formats.spread import spread
 from shardwright.storage import paths
 from shardwright.storage.errors import UsageError
@@ -33,24 +32,12 @@ class Picture(NamedTuple):
     is_mask: bool
 
 
-@dataclass
-class Located:
-    """A table, and the rule that finds the files of each column of paths."""
-
-    table: Table
-    locators: dict[str, Locator]
-
-    @property
-    def is_test(self) -> bool:
-        return usual_split(self.table.file.split or "") == TEST
-
-
 def is_id_column(name: str) -> bool:
     return plain_name(name) in names.IDS
 
 
 def lists_images(table: Table, options: ReadOptions) -> bool:
-    """Whether it plainly is about images, unlike a list of classes or a training log."""
+    """Whether it is clearly about images, unlike a list of classes or a training log."""
     if _image_bytes(table) or options.image_field in table.columns or is_template(options.image_field or "", table):
         return True
     listed = ((column, table.paths_in(column)) for column in table.columns)
@@ -119,11 +106,8 @@ def _candidates(table: Table, options: ReadOptions) -> list[list[str]]:
         bare[:1],
         files,
     ]
-    seen: set[str] = set()
-    for group in groups:
-        group[:] = [column for column in group if column not in seen]
-        seen.update(group)
-    return [group for group in groups if group]
+    likeliest = {column: rank for rank, group in reversed(list(enumerate(groups))) for column in group}
+    return [own for rank, group in enumerate(groups) if (own := [x for x in group if likeliest[x] == rank])]
 
 
 def image_column(tables: Sequence[Table], finder: TableFinder, options: ReadOptions) -> str:
@@ -172,10 +156,10 @@ def _urls(locator: Locator, table: Table, column: str) -> tuple[str | None, ...]
 
 
 def find_pictures(
-    tables: Sequence[Located], image: str, free: Mapping[str, Column], options: ReadOptions
+    tables: Sequence[Table], image: str, free: Mapping[str, Column], options: ReadOptions
 ) -> list[Picture]:
     """The columns of masks and further images. Their rules are added to the tables' locators."""
-    first = tables[0].table
+    first = tables[0]
     chosen = names.column_called(free, options.mask_field or "") if options.mask_field != names.NONE else None
     wants_masks = names.NONE not in (options.mask_field, options.masks)
     columns = []
@@ -184,9 +168,12 @@ def find_pictures(
         if is_mask and not wants_masks:
             continue
         if name in first.binary and (holds_images(first, name) or not first.paths_in(name)):
-            columns += [name] * (name in _columns_of_pictures(first) or name == chosen)
-        elif name == chosen or 2 * sum(map(names_image, column.values)) > len(column.values):
-            columns += [name] * _locate(tables, image, column, options, is_mask=is_mask)
+            is_picture = name in _columns_of_pictures(first) or name == chosen
+        else:
+            has_paths = name == chosen or 2 * sum(map(names_image, column.values)) > len(column.values)
+            is_picture = has_paths and _locate(tables, image, column, options, is_mask=is_mask)
+        if is_picture:
+            columns.append(name)
     masks = [name for name in columns if _is_mask_name(name)]
     mask = chosen or next(iter(names.named(masks, MASK) or masks), None)
     return [
@@ -199,34 +186,34 @@ def _member_name(column: str) -> str:
     return f"field_{name}" if name == MASK else name
 
 
-def _locate(tables: Sequence[Located], image: str, column: Column, options: ReadOptions, *, is_mask: bool) -> bool:
+def _locate(tables: Sequence[Table], image: str, column: Column, options: ReadOptions, *, is_mask: bool) -> bool:
     """Whether the column leads to other files than the images. A mask's has to."""
     name, first = column.name, tables[0]
     values = sorted(filter(None, map(path_of, column.values)))
     # A table of local images may note where each came from.
-    if not is_mask and any(map(paths.has_scheme, values)) != any(map(paths.has_scheme, first.table.paths_in(image))):
+    if not is_mask and any(map(paths.has_scheme, values)) != any(map(paths.has_scheme, first.paths_in(image))):
         return False
     beside = (plain_name(name), f"{plain_name(name)}s", *_MASK_FOLDERS * is_mask)
     roots = [options.masks] if is_mask and options.masks else dict.fromkeys([options.images, None])
     finders = [Finder(root, beside=folders) for root in roots for folders in (beside, TABLE_FOLDERS)]
     for finder in finders:
         rules = (
-            (one, finder.search(one.table.file.url, one.table.paths_in(name) or values))
-            for one in spread(tables, _TRIED_TABLES)
+            (table, finder.search(table.file.url, table.paths_in(name) or values))
+            for table in spread(tables, _TRIED_TABLES)
         )
-        found = next(((one, rule) for one, rule in rules if rule), None)
+        found = next(((table, rule) for table, rule in rules if rule), None)
         if found and not _leads_to_the_images(*found, name, image):
-            for one in tables:
-                one.locators[name] = finder.settle(one.table.file.url, one.table.paths_in(name) or values)
+            for table in tables:
+                table.locators[name] = finder.settle(table.file.url, table.paths_in(name) or values)
             return True
     if is_mask and values:
         raise UsageError(
-            f"{first.table.file.url}: the masks in the column {name}, such as {values[0]}, were not found.\n"
+            f"{first.file.url}: the masks in the column {name}, such as {values[0]}, were not found.\n"
             f"Give their folder with --masks DIR, or keep the column as text with --mask-field {names.NONE}."
         )
     return False
 
 
-def _leads_to_the_images(one: Located, rule: Locator, column: str, image: str) -> bool:
-    own = one.locators.get(image)
-    return own is not None and _urls(rule, one.table, column) == _urls(own, one.table, image)
+def _leads_to_the_images(table: Table, rule: Locator, column: str, image: str) -> bool:
+    own = table.locators.get(image)
+    return own is not None and _urls(rule, table, column) == _urls(own, table, image)

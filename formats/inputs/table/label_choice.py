@@ -50,14 +50,14 @@ def choose_label(tables: Sequence[Candidates], withheld: Collection[str], option
         return replace(options, label=options.target)
     if options.label or options.label_columns:
         return options
-    teachers = [table for table in tables if table.rows] or tables
-    named = {table.where: _narrowed(_named(table), withheld) for table in teachers}
+    training = [table for table in tables if table.rows] or tables
+    named = {table.where: _narrowed(_named(table), withheld) for table in training}
     if not any(named.values()):
-        if numbered := _numbered_labels(teachers[0]):
+        if numbered := _numbered_labels(training[0]):
             return replace(options, label_columns=numbered)
-        return _guess(teachers, withheld, options)
-    for table in teachers:
-        joined = [x for other in teachers if other.is_joined and table.is_joined for x in named[other.where]]
+        return _guess(training, withheld, options)
+    for table in training:
+        joined = [x for other in training if other.is_joined and table.is_joined for x in named[other.where]]
         if len(choices := _distinct_names([*named[table.where], *joined])) > 1:
             raise several_labels(table.where, "columns", choices)
     for where, (column, *_) in ((where, some) for where, some in named.items() if some):
@@ -65,7 +65,7 @@ def choose_label(tables: Sequence[Candidates], withheld: Collection[str], option
         if 3 * column.distinct > 2 * compared > 2 * _TINY and not column.has_fractions and _may_be_measure(column):
             raise _classes_or_measure(where, column.name)
     chosen = _distinct_names([column for columns in named.values() for column in columns])
-    known = {plain_name(name) for table in teachers if named[table.where] for name in table.columns}
+    known = {plain_name(name) for table in training if named[table.where] for name in table.columns}
     for table in tables:
         own = [column for column in table.columns.values() if plain_name(column.name) not in known]
         if named.get(table.where) or table.is_joined or names.named(table.columns, *map(plain_name, chosen)):

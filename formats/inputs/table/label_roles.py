@@ -179,7 +179,7 @@ def style_of(where: str, columns: Sequence[Column], options: ReadOptions, *, of_
 
 
 def adds_up(where: str, column: Column, options: ReadOptions) -> bool:
-    """Whether an image's rows each give a label. A few images with two labels are rather mistakes."""
+    """Whether an image's rows each give a label. A few images with two labels are more likely mistakes."""
     if options.multi_label is not None or not column.varies:
         return bool(options.multi_label)
     images, labels = column.images[column.hashes != 0], column.hashes[column.hashes != 0]

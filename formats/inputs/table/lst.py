@@ -1,4 +1,4 @@
-"""im2rec's .lst: index, one or more labels, and path, parted by tabs."""
+"""im2rec's .lst: index, one or more labels, and path, separated by tabs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class LstChunk:
     def _sample(self, place: str, line: str) -> SampleRow:
         sample = SampleRow("", self.lines.url, place, given_split=self.split)
         if not (entry := _parse(line)):
-            return reject(sample, Reason.BAD_RECORD, "it is not index, label and path, parted by tabs")
+            return reject(sample, Reason.BAD_RECORD, "it is not index, label and path, separated by tabs")
         sample.record_id, label, written = entry
         sample.identity = paths.redact(written)
         recordio_labels.apply_label(sample, label, self.style, {})

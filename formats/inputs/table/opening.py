@@ -1,23 +1,21 @@
-"""Telling a table's file format, and opening it on the launcher."""
+"""Detecting a table's file format, and opening it on the launcher."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions
 from shardwright.formats.inputs.reading import lines
 from shardwright.formats.inputs.reading.files import HEAD_BYTES, unpacked_extension
 from shardwright.formats.inputs.reading.lines import Block, LineRange
+from shardwright.formats.inputs.reading.side_by_side import side_by_side
 from shardwright.formats.inputs.table.box_lines import open_box_lines
 from shardwright.formats.inputs.table.delimited import open_delimited
 from shardwright.formats.inputs.table.json_object import open_json_object
 from shardwright.formats.inputs.table.records import open_json_array, open_json_lines, open_parquet
 from shardwright.formats.inputs.table.source import Table, names_image
 from shardwright.formats.text import preview_text
-from shardwright.storage import paths
-from shardwright.storage.tasks import run_all
 
 _TEXT_TABLES = ("csv", "tsv", "tab", "lst", "jsonl", "ndjson")
 _PARQUET = ("parquet", "pq")
-_JSON_OPENERS = {b"[": open_json_array, b"{": open_json_object}
 
 
 def is_table(file: InputFile, head: bytes) -> bool:
@@ -38,19 +36,18 @@ def _has_json_lines(text: bytes) -> bool:
 
 def sampled(files: Sequence[InputFile]) -> Iterator[tuple[InputFile, list[Block] | Table]]:
     """Blocks from all over a file of lines, or else the opened table."""
-    openers = {file: opener for file in files if (opener := _opener_of_whole(file))}
-    whole = list(openers)
-    at_once = len(whole) > 1 and paths.is_remote(whole[0].url)
-    opened = dict(zip(whole, (run_all if at_once else map)(lambda file: openers[file](file), whole)))
-    texts = lines.sample_blocks([file for file in files if file not in opened])
-    return ((file, opened.get(file) or next(texts)) for file in files)
+    opened = side_by_side(_open_unless_lines, files)
+    texts = lines.sample_blocks([file for file, table in zip(files, opened) if not table])
+    return ((file, table or next(texts)) for file, table in zip(files, opened))
 
 
-def _opener_of_whole(file: InputFile) -> Callable[[InputFile], Table] | None:
+def _open_unless_lines(file: InputFile) -> Table | None:
     if (extension := unpacked_extension(file.name)) != "json":
-        return open_parquet if extension in _PARQUET else None
+        return open_parquet(file) if extension in _PARQUET else None
     head = next(LineRange.whole(file).pieces(step=HEAD_BYTES), b"").removeprefix(lines.BOM).lstrip()
-    return None if head[:1] == b"{" and _has_json_lines(head) else _JSON_OPENERS.get(head[:1])
+    if head.startswith(b"["):
+        return open_json_array(file)
+    return open_json_object(file) if head.startswith(b"{") and not _has_json_lines(head) else None
 
 
 def open_table(file: InputFile, blocks: list[Block] | Table, options: ReadOptions) -> Table:

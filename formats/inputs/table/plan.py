@@ -18,7 +18,6 @@ from shardwright.formats.inputs.table.delimited import open_delimited
 from shardwright.formats.inputs.table.derived import with_inner_columns, with_template
 from shardwright.formats.inputs.table.group import Group
 from shardwright.formats.inputs.table.image_columns import (
-    Located,
     finds_images,
     has_named_keys,
     holds_images,
@@ -48,7 +47,7 @@ def listing_images(files: Sequence[InputFile], options: ReadOptions) -> Iterator
     """Of the tables found in a folder, those that are about its images, unlike a list of classes or a training log."""
     tables, broken = _opened(files, options)
     listing = [table.file for table in tables if lists_images(table, options) or finds_images(table, options)]
-    # Without a better one, a table that is broken or whose images are missing has to be heard.
+    # Without a better one, a table that is broken or whose images are missing is read, so that its error is shown.
     doubtful = [table.file for table in tables if has_named_keys(table, options)]
     chosen = {*(listing or doubtful), *(file for file in broken if unpacked_extension(file.name) != "json")}
     return (file for file in files if file in chosen)
@@ -73,8 +72,7 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     finder = TableFinder(options.images)
     lists, tables = [], []
     for file, blocks in sampled(files):
-        is_lst = unpacked_extension(file.name) == "lst" and isinstance(blocks, list) and lst.is_lst(blocks, file.url)
-        if is_lst and isinstance(blocks, list):
+        if isinstance(blocks, list) and unpacked_extension(file.name) == "lst" and lst.is_lst(blocks, file.url):
             lists.append((file, blocks))
         else:
             tables.append(_open(file, blocks, finder, options, len(files)))
@@ -93,10 +91,11 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     result.notes += finder.conclude()
     result.locations += [*finder.image_folders(), *side_files]
     if pending.cells <= LAUNCHER_CELLS and len(tables) <= _LAUNCHER_TABLES:
-        settled = pending.conclude(job() for job in pending.jobs) if pending.groups else ReadPlan([])
-        result.chunks += settled.chunks
-        result.notes += settled.notes
-        result.label_field = settled.label_field
+        if pending.groups:
+            rest = pending.conclude(job() for job in pending.jobs)
+            result.chunks += rest.chunks
+            result.notes += rest.notes
+            result.label_field = rest.label_field
     else:
         result.label_field = _likely_label(pending)
         result.pending = _with_tables(pending, lambda table: replace(table, sample=_few_rows(table, len(tables))))
@@ -154,13 +153,14 @@ def _groups(tables: list[Table], finder: TableFinder, options: ReadOptions) -> l
             if listed:
                 written[table.file.url] = listed
         found = finder.settle_many(written)
-        located = [Located(table, {image: found[table.file.url]} if table.file.url in found else {}) for table in some]
-        groups.append(Group(located, image))
+        for table in some:
+            table.locators = {image: found[table.file.url]} if table.file.url in found else {}
+        groups.append(Group(some, image))
     return groups
 
 
 def _with_tables(pending: PendingTables, change: Callable[[Table], Table]) -> PendingTables:
-    groups = [replace(x, tables=[replace(one, table=change(one.table)) for one in x.tables]) for x in pending.groups]
+    groups = [replace(x, tables=list(map(change, x.tables))) for x in pending.groups]
     return replace(pending, groups=groups)
 
 

@@ -1,4 +1,4 @@
-"""What all the rows of a table show about each column. Sections are profiled apart, and their order has no bearing.
+"""What all the rows of a table show about each column. Sections are profiled apart, and their order does not matter.
 
 Counts, types and small sets of values are exact. Rows are compared with each other through a hash of each cell; of a
 very large table only some images, chosen by hash, take part in that.

@@ -25,14 +25,14 @@ class Roles:
     #: The fields of text that become numbers.
     numbers: Mapping[str, type] = field(default_factory=dict)
     fields: tuple[str, ...] = ()
-    #: The fields that resizing would spoil.
+    #: The fields that resizing would make wrong.
     in_pixels: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         parts = [
             f"image from {self.image}",
             self.id and f"id from {self.id}",
-            *(f"{'mask' if x.is_mask else 'further image'} from {x.column}" for x in self.pictures),
+            *(f"{'mask' if x.is_mask else 'extra image'} from {x.column}" for x in self.pictures),
             self.boxes and f"boxes from {self.boxes}",
             self.label or ("no class, so each box is an object" if self.boxes else "no label"),
             self.captions and f"caption from {', '.join(self.captions)}",

@@ -10,13 +10,12 @@ from shardwright.formats.inputs.base import Chunk, ReadOptions, ReadPlan
 from shardwright.formats.inputs.labels import class_list, plain_name
 from shardwright.formats.inputs.reading.unused import FixedRows
 from shardwright.formats.inputs.table.assigning import assign_roles
-from shardwright.formats.inputs.table.group import Group
+from shardwright.formats.inputs.table.group import Group, unlisted_images
 from shardwright.formats.inputs.table.label_roles import ClassColumn, FlagColumns, columns_of
 from shardwright.formats.inputs.table.profile import Profile
 from shardwright.formats.inputs.table.roles import Roles
 from shardwright.formats.inputs.table.rows import TableChunk
 from shardwright.formats.inputs.table.source import Columns, Section, Table, in_batches
-from shardwright.formats.inputs.table.unlisted import unlisted_images
 from shardwright.formats.scratch_file import ScratchFile
 
 #: About this many cells are compared with each other. Of larger tables, some images stand for all.
@@ -51,10 +50,8 @@ def cells_in(table: Table) -> int:
 def _profile(tasks: Sequence[_Task], one_in: int, scratch: ScratchFile | None = None) -> _Result:
     profiles, counts = defaultdict(list), []
     for task in tasks:
-        batches = in_batches(
-            x for x in task.section.read(task.skipped) if isinstance(x, Columns) or isinstance(x[1], dict)
-        )
-        profiles[task.group].append(profile := Profile.of_batches(batches, task.image, task.place, one_in))
+        rows = (x for x in task.section.read(task.skipped) if isinstance(x, Columns) or isinstance(x[1], dict))
+        profiles[task.group].append(profile := Profile.of_batches(in_batches(rows), task.image, task.place, one_in))
         counts.append((task.group, task.table, profile.rows, profile.known if task.is_test else profile.filled))
     return _Result({group: Profile.pooled(some) for group, some in profiles.items()}, counts)
 
@@ -66,25 +63,22 @@ class PendingTables:
 
     @property
     def size(self) -> int:
-        return sum(section.size for table in self._tables() for section in table.sections)
+        return sum(section.size for group in self.groups for table in group.tables for section in table.sections)
 
     @property
     def cells(self) -> int:
-        return sum(map(cells_in, self._tables()))
-
-    def _tables(self) -> Iterator[Table]:
-        return (one.table for group in self.groups for one in group.tables)
+        return sum(cells_in(table) for group in self.groups for table in group.tables)
 
     @property
     def jobs(self) -> list[Callable[..., _Result]]:
         tasks, places = [], dict[str, int]()
         for number, group in enumerate(self.groups):
             image = None if group.is_embedded else group.image
-            for index, one in enumerate(group.tables):
-                place = places.setdefault(one.locators[image].folder, len(places)) if image in one.locators else 0
-                skipped = tuple(name for name in one.table.binary if name != image)
+            for index, table in enumerate(group.tables):
+                place = places.setdefault(table.locators[image].folder, len(places)) if image in table.locators else 0
+                skipped = tuple(name for name in table.binary if name != image)
                 tasks += [
-                    _Task(number, index, section, image, place, skipped, one.is_test) for section in one.table.sections
+                    _Task(number, index, section, image, place, skipped, table.is_test) for section in table.sections
                 ]
         one_in = 1 << (self.cells // COMPARED_CELLS).bit_length()
         step = len(tasks) // _MOST_JOBS + 1
@@ -95,7 +89,7 @@ class PendingTables:
         groups = [
             replace(
                 group,
-                tables=[replace(one, locators=dict(one.locators)) for one in group.tables],
+                tables=[replace(table, locators=dict(table.locators)) for table in group.tables],
                 profile=Profile.pooled(x.profiles[number] for x in results if number in x.profiles),
                 counts=[(0, Counter()) for _ in group.tables],
             )
@@ -111,7 +105,7 @@ class PendingTables:
             if isinstance(roles.label, ClassColumn):
                 plan.label_field = plan.label_field or roles.label.column
             others = f" and {len(group.tables) - 1:,} more" * bool(group.tables[1:])
-            plan.notes.append(f"Columns of {group.tables[0].table.file.name}{others}: {roles}.")
+            plan.notes.append(f"Columns of {group.tables[0].file.name}{others}: {roles}.")
         is_exact = self.cells < COMPARED_CELLS and not self.options.images
         plan.notes += unlisted_images(groups) if is_exact else []
         return plan
@@ -122,8 +116,7 @@ def _chunks(group: Group, roles: Roles, options: ReadOptions) -> Iterator[Chunk]
     columns = columns_of(label) if label else ()
     if isinstance(label, FlagColumns):
         yield _class_list(group.where, label.columns)
-    for one, (_, filled) in zip(group.tables, group.counts):
-        table = one.table
+    for table, (_, filled) in zip(group.tables, group.counts):
         declared = {plain_name(name): classes for name, classes in table.class_names.items()}
         # A key of nested objects may have its holder's name before it.
         key = plain_name(label.column) if isinstance(label, ClassColumn) else ""
@@ -136,7 +129,7 @@ def _chunks(group: Group, roles: Roles, options: ReadOptions) -> Iterator[Chunk]
             TableChunk,
             table.file,
             roles=replace(roles, label=None) if is_unlabelled else roles,
-            locators=one.locators,
+            locators=table.locators,
             class_names={str(number): name for number, name in enumerate(classes)},
             members=tuple(name for name in table.binary if name not in has_role),
             dropped=(*options.drop_fields, *columns * is_unlabelled),

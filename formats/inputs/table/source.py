@@ -8,9 +8,11 @@ from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, cast
 
 from shardwright.formats.inputs.base import InputFile
+from shardwright.formats.inputs.locating.locate import Locator
 from shardwright.formats.inputs.reading.files import is_image_name
 from shardwright.formats.inputs.reading.lines import Block, LineRange
 from shardwright.formats.inputs.table.names import UNNAMED
+from shardwright.formats.split_names import TEST, usual_split
 from shardwright.formats.text import decode_text
 
 Row = dict[str, Any]
@@ -72,7 +74,7 @@ class Table:
 
     file: InputFile
     columns: list[str]
-    #: A few rows from all over the file. They serve to find the images, and settle nothing else.
+    #: A few rows from all over the file. They serve to find the images, and decide nothing else.
     sample: list[Row]
     sections: Sequence[Section] = ()
     #: Every value is text, numbers too.
@@ -88,6 +90,12 @@ class Table:
     rows: int | None = None
     #: For a file of lines, until it has its sections: makes them from ranges that cover the file.
     cut: Callable[[Sequence[LineRange]], Sequence[Section]] | None = None
+    #: For each column of paths, the rule that finds its files.
+    locators: dict[str, Locator] = field(default_factory=dict)
+
+    @property
+    def is_test(self) -> bool:
+        return usual_split(self.file.split or "") == TEST
 
     def whole(self) -> Sequence[Section]:
         """For reading all of it on the launcher."""

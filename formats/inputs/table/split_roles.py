@@ -22,8 +22,7 @@ class SplitRole:
     column: str
     #: By _key. If empty, the values are the splits' names.
     meanings: Mapping[str, str] = field(default_factory=dict)
-
-    #: train2017 and test_set are train and test, as no two of the values would then be one split.
+    #: Values are read as folder names are, so train2017 is train. Not set if that would merge two splits.
     as_folders: bool = False
 
     def split_of(self, value: Any) -> str | None:
@@ -51,7 +50,7 @@ def _key(value: Any) -> str:
 
 
 def find_split(where: str, free: Mapping[str, Column], options: ReadOptions) -> SplitRole | None:
-    """Raises UsageError for a column that plainly gives splits but does not say which."""
+    """Raises UsageError for a column that clearly gives splits but does not say which."""
     if options.split_field == names.NONE:
         return None
     meanings = _meanings(options.split_values)
@@ -96,7 +95,7 @@ def _meanings(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def _meanings_by_name(column: Column) -> dict[str, str]:
-    """is_train and is_test speak for themselves."""
+    """The name of is_train or is_test says what 1 and 0 mean."""
     flag = names.SPLIT_FLAG.fullmatch(plain_name(column.name))
     split = split_named(flag[2]) if flag else None
     return {"1": split, "0": TEST if split == TRAIN else TRAIN} if split else {}
@@ -122,7 +121,7 @@ def _are_codes(column: Column) -> bool:
 
 
 def _holds_codes(column: Column, file_name: str, flags: int) -> bool:
-    """Among several columns of flags, a bare `train` is rather the vehicle."""
+    """Among several columns of flags, a bare `train` is more likely the vehicle."""
     flag = names.SPLIT_FLAG.fullmatch(plain_name(column.name))
     if flag and (flag[0] != TRAIN or flags == 1):
         return bool(column.values) and all(as_flag(value) is not None for value in column.values)

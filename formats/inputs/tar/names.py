@@ -7,8 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from shardwright.formats.containers.tar import Member, split_name
-from shardwright.formats.inputs.archives.fields import names_geometry
-from shardwright.formats.inputs.archives.pictures import names_mask
+from shardwright.formats.inputs.archives.fields import names_geometry, names_mask
 from shardwright.formats.inputs.tar.sample import is_image
 from shardwright.formats.split_names import split_of_folder
 

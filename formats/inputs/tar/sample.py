@@ -7,8 +7,15 @@ from typing import Any
 from msgspec import Struct
 
 from shardwright.formats.images.check import IMAGE_EXTENSIONS, record_check
-from shardwright.formats.inputs.archives.fields import FieldChoice, listed, names_geometry, place_fields, take_identity
-from shardwright.formats.inputs.archives.pictures import attach, names_mask
+from shardwright.formats.inputs.archives.fields import (
+    FieldChoice,
+    attach,
+    listed,
+    names_geometry,
+    names_mask,
+    place_fields,
+    take_identity,
+)
 from shardwright.formats.inputs.base import InputFile, ReadOptions
 from shardwright.formats.json.values import parse_json
 from shardwright.formats.members import describe_members

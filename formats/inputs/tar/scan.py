@@ -12,13 +12,7 @@ from shardwright.formats.containers.ustar import BLOCK
 from shardwright.formats.inputs.archives.fields import FieldChoice
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.labels import NO_LABEL
-from shardwright.formats.inputs.tar.names import (
-    FOLDER_FIELD,
-    FolderCounts,
-    folders_of,
-    key_and_field,
-    link_target,
-)
+from shardwright.formats.inputs.tar.names import FOLDER_FIELD, FolderCounts, folders_of, key_and_field, link_target
 from shardwright.formats.inputs.tar.sample import SampleMember, dropped_members, is_image, new_sample, sample_of
 from shardwright.formats.inputs.tar.survey import Named, Survey, named_members
 from shardwright.formats.limits import MAX_RECORD_BYTES
@@ -50,20 +44,20 @@ class TarFile:
     #: --label names something that the tar's first members do not show.
     label_unseen: bool
     #: A byte range that holds whole samples, and what is known of all of the tar.
-    stretch: tuple[int, int] | None = None
+    byte_range: tuple[int, int] | None = None
     whole: Survey | None = None
 
     @property
     def size(self) -> int:
-        return self.stretch[1] - self.stretch[0] if self.stretch else self.file.size
+        return self.byte_range[1] - self.byte_range[0] if self.byte_range else self.file.size
 
     def members(self, start: int = 0) -> Iterator[Named]:
         return named_members(self.file, self.plain_files, dropped_members(self.choice.options), start)
 
     def own_members(self) -> Iterator[Named]:
-        if self.stretch is None:
+        if self.byte_range is None:
             return self.members()
-        start, end = self.stretch
+        start, end = self.byte_range
         return takewhile(lambda named: named[2].offset <= end, self.members(start))
 
     def survey(self, start: int = 0, limit: float = math.inf) -> Survey:
@@ -100,14 +94,13 @@ class _Scan:
         held = 0
         for key, members, places in self._runs():
             earlier = self._latest.get(key)
-            # A second image under one name is another sample. Any other member replaces its namesake, as in tar.
+            # A second image under one name is another sample. Any other member replaces the earlier one, as in tar.
             if earlier and not any(name in earlier.places and is_image(name) for name in places):
                 earlier.places.update(places)
                 earlier.sample = None
                 continue
-            sample = (
-                self._sample(key, members) if len(members) == len(places) and not self._is_several(places) else None
-            )
+            is_complete = len(members) == len(places) and not self._is_several(places)
+            sample = self._sample(key, members) if is_complete else None
             if sample and self._first_pass and not self._first_pass.is_scattered(key):
                 yield self._finished(key, sample)
                 continue
@@ -188,9 +181,8 @@ class _Scan:
 
     def _sample(self, key: str, members: list[SampleMember]) -> SampleRow:
         if not (named := [item for item in members if item.field]):
-            return reject(
-                new_sample(self._tar.file, key), Reason.NOT_SELECTED, "its name is not that of a sample's file"
-            )
+            sample = new_sample(self._tar.file, key)
+            return reject(sample, Reason.NOT_SELECTED, "its name is not that of a sample's file")
         return sample_of(self._tar.file, key, named, self._tar.choice)
 
     @property

@@ -70,10 +70,10 @@ class _SharedTar:
         """The tar cut between samples, or whole if any sample needs members from elsewhere in it."""
         surveys = list(_confirmed(self.tar, sorted(results)))
         whole = Survey.joined(surveys)
-        if whole.scattered or whole.has_namesakes:
+        if whole.scattered or whole.has_shared_stems:
             return ReadPlan([self.tar])
         cuts = [0, *(survey.end or self.size for survey in surveys)]
-        return ReadPlan([replace(self.tar, stretch=stretch, whole=whole) for stretch in pairwise(cuts)])
+        return ReadPlan([replace(self.tar, byte_range=byte_range, whole=whole) for byte_range in pairwise(cuts)])
 
 
 def _sample_after(tar: TarFile, offset: int, step: int) -> int:

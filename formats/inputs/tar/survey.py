@@ -1,4 +1,4 @@
-"""A walk over a tar's members, or a stretch of them, for what no single sample shows."""
+"""A walk over a tar's members, or a range of them, for what no single sample shows."""
 
 from array import array
 from collections.abc import Collection, Iterator, Sequence
@@ -49,7 +49,7 @@ class Survey:
     #: A hash for each run of members with one key and different fields.
     keys: "array[int]" = field(default_factory=lambda: array("Q"))
     #: Some run of plain files is several pictures.
-    has_namesakes: bool = False
+    has_shared_stems: bool = False
     #: Where the first sample that was not surveyed starts. None at the end of the tar.
     end: int | None = None
 
@@ -77,14 +77,14 @@ class Survey:
                     target, _ = key_and_field(link_target(member), plain_files)
                     found.scattered |= {_hash(key), _hash(target)}
             found.tree.add_split_folders(key)
-            found.has_namesakes |= plain_files and len(names) > 1 and all(map(is_image, names))
+            found.has_shared_stems |= plain_files and len(names) > 1 and all(map(is_image, names))
             end = member.offset + len(member.data) + -len(member.data) % BLOCK
         return found
 
     @classmethod
     def joined(cls, parts: Sequence["Survey"]) -> "Survey":
-        """Of a whole tar, from those of its stretches in order. It is small, as it has no list of keys."""
-        whole = cls(has_namesakes=any(part.has_namesakes for part in parts))
+        """Of a whole tar, from those of its ranges in order. It is small, as it has no list of keys."""
+        whole = cls(has_shared_stems=any(part.has_shared_stems for part in parts))
         for part in parts:
             whole.tree.extend(part.tree)
             whole.scattered |= part.scattered

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from shardwright.formats.containers.label_map import decode_label_map
+from shardwright.formats.inputs.archives.surroundings import read_unchanged
 from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.labels import BadLabel, class_list, tidy
 from shardwright.formats.inputs.reading.files import stem_of, with_parent
@@ -73,7 +74,7 @@ def label_maps_of(files: Sequence[InputFile], *, are_named: bool) -> dict[str, L
             chosen[file.url] = near[0]
         elif near and not are_named:
             raise DataError(
-                f"Several label maps lie beside {file.url}: {', '.join(paths.name(one.url) for one in near)}. "
+                f"Several label maps are next to {file.url}: {', '.join(paths.name(one.url) for one in near)}. "
                 "Move away those that are not its own."
             )
     return chosen
@@ -97,11 +98,9 @@ def _maps_near(folder: str) -> list[LabelMap]:
 def _classes(label_map: LabelMap) -> dict[str | int, _Class]:
     """By all that a record may call them: the map's id, the name and the display name."""
     url = label_map.url
-    data = store_for(url).read(url)
-    if len(data) > _LARGEST_FILE:
+    if label_map.size == _LARGEST_FILE:
         raise DataError(f"{url} is larger than the {_LARGEST_FILE >> 20} MiB that a label map may have.")
-    if xxh3_64_intdigest(data) != label_map.digest:
-        raise DataError(f"{url} changed during the build. Run the build again.")
+    data = read_unchanged(url, label_map.digest)
     try:
         items = decode_label_map(decode_text(data, url))
     except ValueError as error:
@@ -120,4 +119,4 @@ def _classes(label_map: LabelMap) -> dict[str | int, _Class]:
 
 
 def _bad_map(url: str, cause: str) -> DataError:
-    return DataError(f"{url} lies beside the records but is no label map ({cause}). Mend it, or move it away.")
+    return DataError(f"{url} is next to the records but is not a label map ({cause}). Correct it, or move it away.")

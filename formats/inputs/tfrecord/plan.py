@@ -10,8 +10,7 @@ from shardwright.formats.containers.example_message import offset_of, values_of
 from shardwright.formats.containers.tfrecord import FRAME, find_record, read_records, starts_like_tfrecord, stored_size
 from shardwright.formats.containers.unpack import is_packed, other_packing, unpacked, unpacked_head
 from shardwright.formats.images.check import BadImage, format_of
-from shardwright.formats.inputs.archives.fields import FieldChoice, listed, take_identity
-from shardwright.formats.inputs.archives.pictures import names_mask
+from shardwright.formats.inputs.archives.fields import FieldChoice, listed, names_mask, take_identity
 from shardwright.formats.inputs.archives.record_ranges import record_ranges
 from shardwright.formats.inputs.archives.surroundings import Surroundings, class_lists, surroundings_of
 from shardwright.formats.inputs.base import InputFile, ReadOptions, ReadPlan
@@ -157,11 +156,8 @@ def _is_packed(stream: BinaryIO, file: InputFile) -> bool:
         return True
     if len(head) < FRAME.size:
         return False
-    cause = (
-        f"it is compressed with {kind}; unpack it first"
-        if (kind := other_packing(head))
-        else f"it starts with {head!r}"
-    )
+    kind = other_packing(head)
+    cause = f"it is compressed with {kind}; unpack it first" if kind else f"it starts with {head!r}"
     raise DataError(f"{file.url} is not a plain, gzip or zlib TFRecord file: {cause}.")
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from shardwright.formats.images.check import IMAGE_EXTENSIONS, format_by_ends, record_check
 from shardwright.formats.inputs.annotations.boxes import stated_size
-from shardwright.formats.inputs.archives.fields import FieldChoice, listed, names_geometry, place_fields
+from shardwright.formats.inputs.archives.fields import FieldChoice, attach, listed, names_geometry, place_fields
 from shardwright.formats.inputs.archives.labels import Names, as_written, set_boxes
-from shardwright.formats.inputs.archives.pictures import attach
 from shardwright.formats.inputs.labels import BadLabel
 from shardwright.formats.inputs.tfrecord.label_maps import LabelMap
 from shardwright.formats.json.values import parse_json
@@ -106,10 +105,8 @@ def _set_members(sample: SampleRow, features: Features, dropped: tuple[str, ...]
                 if names_geometry(name) or format_by_ends(data, data, len(data)):
                     in_pixels.append(member)
     if members:
-        (sample.members, sample.members_hash), sample.pixel_fields = (
-            describe_members(members),
-            sorted(in_pixels) or None,
-        )
+        sample.members, sample.members_hash = describe_members(members)
+        sample.pixel_fields = sorted(in_pixels) or None
 
 
 def value_of(name: str, values: list[Any]) -> Any:

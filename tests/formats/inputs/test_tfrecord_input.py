@@ -198,13 +198,13 @@ def test_each_file_takes_the_label_map_with_its_name(records, tmp_path):
         records([detection(0, label=1)], f"{name}.tfrecord")
     assert [row["classes"] for row in read_rows(tmp_path) if not row["reason"]] == [["cars"], ["cells"]]
     assert read_rows(records([detection(0, label=1, text="bus")], "named.tfrecord"))[0]["classes"] == ["bus"]
-    with pytest.raises(DataError, match="Several label maps lie beside"):
+    with pytest.raises(DataError, match="Several label maps are next to"):
         plan_of(records([detection(0, label=1)], "other.tfrecord"))
 
 
 @pytest.mark.parametrize("text", ["item { id: 1 name: 'cat'", "item { id: 1 }", "item { id: one name: 'cat' }"])
 def test_a_bad_label_map_is_explained(records, tmp_path, text):
     (tmp_path / "label_map.pbtxt").write_text(text)
-    with pytest.raises(DataError, match=r"label_map\.pbtxt lies beside the records but is no label map"):
+    with pytest.raises(DataError, match=r"label_map\.pbtxt is next to the records but is not a label map"):
         plan_of(records([detection(0, label=1)]))
     assert read_rows(records([detection(0, label=1, text="bus")]))[0]["classes"] == ["bus"]
