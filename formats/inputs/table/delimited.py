@@ -233,16 +233,18 @@ def _are_names_and_text(lines: Sequence[list[str]], *, must_be_files: bool) -> b
     must_be_files = must_be_files or any(any(map(names_image, words)) for words in lines)
     named = [words for words in lines if (names_image(words[0]) if must_be_files else re.search(r"\d", words[0]))]
     width, share = _usual_width([words for words in named if words[1:]])
-    has_header = any(len(words) > 2 and names.fits(names.IMAGE, words[0]) for words in lines[:_TITLE_ROWS])
-    return 2 * len(named) > len(lines) and 0 < share < (1 if width == 2 else 0.9) and not has_header
+    has_header = any(len(words) > 2 and words not in named for words in lines[:_TITLE_ROWS])
+    # Runs of numbers may be boxes, which must not pass for label lists.
+    has_boxes = 4 * sum(sum(x.replace(".", "").isdigit() for x in words[1:]) >= 4 for words in named) > len(named)
+    return 2 * len(named) > len(lines) and 0 < share < (1 if width == 2 else 0.9) and not (has_header or has_boxes)
 
 
 def _without_comments(rows: list[_Row]) -> list[_Row]:
-    """Of the lines with # at the top, one that fits the table may be its header."""
+    """Of several lines with # at the top, the last is the header if it has a cell for each column."""
     count = len(list(takewhile(lambda row: row[2][0].startswith("#") and not any(map(names_image, row[2])), rows)))
-    has_header = 0 < count < len(rows) and len(rows[count - 1][2]) >= len(rows[count][2])
-    is_sentence = has_header and count > 1 and len(rows[count - 1][2]) > len(rows[count][2])
-    return rows[count - (has_header and not is_sentence) :] or rows
+    if count < 2 or count == len(rows):
+        return rows
+    return rows[count - (len(rows[count - 1][2]) == len(rows[count][2])) :]
 
 
 def _first_row(rows: Sequence[list[str]], image_field: str | None) -> tuple[int, bool]:

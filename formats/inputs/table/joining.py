@@ -16,6 +16,7 @@ from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.delimited import open_delimited
 from shardwright.formats.inputs.table.nested import parsed
 from shardwright.formats.inputs.table.source import Record, Row, Section, Table, columns_in, names_image, rows_in
+from shardwright.formats.split_names import split_of_file
 from shardwright.formats.spread import spread
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError
@@ -26,11 +27,12 @@ _PREDICTED = re.compile("submission|predict|sample_?s", re.IGNORECASE)
 _ID, _FILE, _CLASS_NAME = "id", "file", "class_name"
 
 
-def _by_id(file: InputFile, has_header: bool) -> dict[str, Row]:
+def _by_id(file: InputFile, key: str) -> dict[str, Row]:
     """Empty if an id repeats. Without a header, the rest of each line is one cell, named after the file."""
-    if has_header:
+    if not names.is_unnamed(key):
         table = open_delimited(file, next(lines.sample_blocks([file])), None)
-        rows = [(row.pop(table.columns[0], ""), row) for row in rows_in(table.records())]
+        own_key = next((x for x in table.columns[:1] if x == key or plain_name(x).endswith(_ID)), None)
+        rows = [(row.pop(own_key, ""), row) for row in rows_in(table.records())] if own_key else []
     else:
         pairs = re.findall(r"(?m)^[ \t]*([^\s,;]+)[ \t,;]+(.*\S)", read_text(file.url))
         rows = [(key, {paths.name(file.url).partition(".")[0]: parsed(rest)}) for key, rest in pairs]
@@ -46,15 +48,14 @@ def _joined(
     skipped: Collection[str],
 ) -> Iterator[Record]:
     """key and path: the index's two columns."""
-    has_header = not names.is_unnamed(key)
     described: dict[str, Row] = {}
-    for image, cells in chain.from_iterable(_by_id(file, has_header).items() for file in others):
+    for image, cells in chain.from_iterable(_by_id(file, key).items() for file in others):
         described.setdefault(image, {}).update(cells)
     if class_list:
-        _name_classes(described.values(), _by_id(class_list, has_header))
+        _name_classes(described.values(), _by_id(class_list, key))
     for place, row in index.records():
         if isinstance(row, dict):
-            own = row if has_header else {_ID: row.get(key), _FILE: row.get(path)}
+            own = {_ID: row.get(key), _FILE: row.get(path)} if names.is_unnamed(key) else row
             row = own | described.pop(row.get(key, ""), {})
         yield place, row
     yield from ((f"id {image}", "the tables beside it have this id, and it has not") for image in described)
@@ -77,25 +78,41 @@ def _is_index(table: Table) -> bool:
     return len(set(ids)) == len(ids) and any(map(names_image, files)) and not any(map(names_image, ids))
 
 
+def _neighbours(own: InputFile) -> list[InputFile]:
+    """Ids often start again in each split, so train_labels.csv does not go with test.csv."""
+    entries = list_folder(paths.parent(own.url), LONG_LISTING).files
+    files = (
+        InputFile(x.url, paths.name(x.url), x.size) for x in entries if x.url != own.url and 0 < x.size <= _LARGEST_FILE
+    )
+    alike = (x for x in files if extension_of(x.name) == extension_of(own.url) and not _PREDICTED.search(x.name))
+    split = split_of_file(paths.name(own.url))
+    return list(islice((x for x in alike if _is_class_list(x) or split_of_file(x.name) == split), _MOST_FILES))
+
+
+def _is_class_list(file: InputFile) -> bool:
+    return names.CLASS_LIST.search(plain_name(file.name)) is not None
+
+
 def with_neighbours_joined(table: Table) -> Table:
     """The table itself, unless it holds nothing but ids and files, and others in its folder share most of the ids."""
-    if not _is_index(table):
+    if not _is_index(table) or not (neighbours := _neighbours(table.file)):
         return table
     (key, path), own = table.columns, table.file
     ids, columns = {row.get(key) for row in rows_in(table.records())}, set(table.columns)
-    beside = list_folder(paths.parent(own.url), LONG_LISTING).files
-    alike = (x for x in beside if extension_of(x.url) == extension_of(own.url) and 0 < x.size <= _LARGEST_FILE)
     others, class_list = [], None
-    for file in (InputFile(x.url, paths.name(x.url), x.size) for x in islice(alike, _MOST_FILES) if x.url != own.url):
+    for file in neighbours:
         with suppress(DataError):
-            rows = {} if _PREDICTED.search(file.name) else _by_id(file, not names.is_unnamed(key))
-            if names.CLASS_LIST.search(plain_name(file.name)):
+            rows = _by_id(file, key)
+            if _is_class_list(file):
                 class_list = file
-            elif 2 * len(ids & rows.keys()) > max(len(ids), len(rows)):
-                has_files = any(names_image(cell) for row in rows.values() for cell in row.values())
-                if not has_files and columns.isdisjoint(new := columns_in(rows.values())):
-                    others.append(file)
-                    columns.update(new)
+            elif any(names_image(cell) for row in rows.values() for cell in row.values()):
+                if not ids.isdisjoint(rows):  # The other tables may describe this one's images.
+                    return table
+            elif 2 * len(ids & rows.keys()) > max(len(ids), len(rows)) and columns.isdisjoint(
+                columns_in(rows.values())
+            ):
+                others.append(file)
+                columns.update(columns_in(rows.values()))
     if not others:
         return table
     section = Section(own.size, partial(_joined, table.whole()[0], key, path, others, class_list))

@@ -181,3 +181,21 @@ def test_folders_named_after_splits_are_no_rival_classes(tmp_path):
     put_images(tmp_path, "Skin_Training_Input/a1.jpg", "Skin_Test_Input/b1.jpg")
     put_table(tmp_path / "Skin_Training_Truth.csv", "image,label", "a1,mole")
     assert samples_of(tmp_path)["a1"]["classes"] == ["mole"]
+
+
+def test_only_tables_of_the_same_images_are_joined(folder):
+    put_table(folder / "train.csv", "id,file", *(f"{n},p{n}.jpg" for n in range(6)))
+    put_table(folder / "test.csv", "id,file", *(f"{n},p{n + 6}.jpg" for n in range(6)))
+    put_table(folder / "train_labels.csv", "id,label", *(f"{n},{CLASSES[n]}" for n in range(6)))
+    put_table(folder / "train_log.csv", "epoch,loss", *(f"{n},0.{n}" for n in range(6)))
+    rows = samples_in(read_rows(folder))
+    assert {row["path"][-7:].strip("/"): row["classes"] for row in rows} == {
+        file: [name] if n < 6 else None for n, (file, name) in enumerate(PAIRS)
+    }
+    assert not any("loss" in row["fields"] for row in rows)
+
+
+def test_uneven_runs_of_boxes_are_no_label_lists(folder):
+    listed = put_table(folder / "list.txt", *(file + " 5 6 30 40" * (n % 2 + 1) for n, file in enumerate(FILES)))
+    with pytest.raises(UsageError, match="may be boxes"):
+        read_rows(listed)
