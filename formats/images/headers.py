@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from shardwright.formats.images import png
@@ -36,11 +37,13 @@ _MOST_JPEG_PIXELS_PER_BYTE, _MOST_DEFLATE_RATIO = 512, 1032
 
 # One match passes most images, for a fraction of what a walk costs: 8 bits, and sides from 1 to 4,095.
 _SIDE = rb"(?:[\x01-\x0f].|\0[^\0])"
-is_usual_jpeg = re.compile(
+_USUAL_JPEG = (
     rb"\xff\xd8\xff\xe0\0\x10JFIF.{10}(?:\xff\xdb\0\x43.{65}(?:\xff\xdb\0\x43.{65})?+|\xff\xdb\0\x84.{130})"
-    rb"\xff[\xc0\xc2]\0[\x0b\x11]\x08" + 2 * _SIDE + rb"[\x01\x03]",
-    re.DOTALL,
-).match
+    rb"\xff[\xc0\xc2]\0[\x0b\x11]\x08(" + 2 * _SIDE + rb")[\x01\x03]"
+)
+is_usual_jpeg = re.compile(_USUAL_JPEG, re.DOTALL).match
+# Only Huffman tables follow the frame header.
+_is_bare_jpeg = re.compile(_USUAL_JPEG + rb"[^\xff]*+(?:\xff\xc4[^\xff]*+)++\xff\xda", re.DOTALL).match
 is_usual_png = re.compile(
     rb".{8}\0\0\0\x0dIHDR" + 2 * (rb"\0\0" + _SIDE) + rb"\x08[\0\x02\x03\x04\x06]\0\0[\0\x01]", re.DOTALL
 ).match
@@ -143,6 +146,8 @@ def _believable(width: int, height: int, longest_side: int, file_size: int, leas
 
 def plain_header(head: bytes, file_size: int) -> Header | None:
     """The header of a JPEG or PNG that plainly has no metadata, and so no turn. Raises BadImage."""
+    if (bare := _is_bare_jpeg(head)) and file_size >= (known := _bare_header(bare[1]))[1]:
+        return known[0]
     size = None
     if head.startswith(JPEG_START):
         frame = _walk(head, 2, _FRAMES_AND_METADATA)
@@ -152,6 +157,13 @@ def plain_header(head: bytes, file_size: int) -> Header | None:
     elif head.startswith(png.START) and _lacks_png_metadata(head):
         size = png_size(head, file_size)
     return Header(size, 1) if size else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _bare_header(sides: bytes) -> tuple[Header, int]:
+    """With the fewest bytes that such an image can have."""
+    height, width = struct.unpack(">HH", sides)
+    return Header((width, height), 1), width * height // _MOST_JPEG_PIXELS_PER_BYTE
 
 
 def _lacks_png_metadata(data: bytes) -> bool:

@@ -136,8 +136,8 @@ def plan_sharding(split: str, load: Load, settings: Settings) -> Sharding:
             raise DataError(f"--world-size {readers} needs as many samples in train, which has {samples}.")
         shards = min(_ceil(shards, readers), samples // readers) * readers
     parts = max(
-        # A split of tiny images may be one shard, which would leave all workers but one idle.
-        _ceil(samples, shards * MOST_PART_SAMPLES if shards > 1 else MOST_PART_SAMPLES // 4),
+        # With tiny images train may be one shard, which would leave all workers but one idle.
+        _ceil(samples, MOST_PART_SAMPLES // 4 if shards == 1 and split == TRAIN else shards * MOST_PART_SAMPLES),
         _ceil(image_bytes, shards * MOST_PART_BYTES),
         _ceil(text_bytes, shards * _MOST_PART_TEXT_BYTES),
     )

@@ -22,6 +22,8 @@ _STRICT_ROUNDS = 30
 _FIRST_HEAT = 20.0
 #: Bounds the Python loop: a round tries moves until it has touched this many entries.
 _ENTRIES_A_ROUND = 60_000
+#: In a larger pool the units take turns.
+_UNITS_A_ROUND, _FEWEST_OF_A_FEATURE = 20_000, 200
 
 
 class Entries(NamedTuple):
@@ -43,23 +45,48 @@ class Goal(NamedTuple):
 
 def improve(entries: Entries, splits: Numbers, counts: Numbers, goal: Goal, draws: Hashes) -> Numbers:
     """Each unit's split. counts has every sample where it lies at the start, also those that are in no unit here."""
-    search = _Search(entries, splits, counts, goal)
-    best, lowest = splits, search.cost()
-    warm_rounds = min(max(_EFFORT // len(entries.units), _FEWEST_ROUNDS), _MOST_ROUNDS)
+    best, lowest, splits, counts = splits, _cost(counts, goal), splits.copy(), counts.copy()
+    bounds = np.searchsorted(entries.units, np.arange(len(splits) + 1))
+    # Of a common feature's units a round needs only some. Those with a rare feature take part in every round.
+    rarest = np.minimum.reduceat(np.bincount(entries.features)[entries.features], bounds[:-1])
+    gaps = np.maximum(rarest // max(_UNITS_A_ROUND // len(counts), _FEWEST_OF_A_FEATURE), 1)
+    gaps = gaps.astype(np.uint64) if len(splits) > _UNITS_A_ROUND else np.ones(len(splits), np.uint64)
+    effort = int((np.diff(bounds)[draws % gaps == 0]).sum())
+    warm_rounds = min(max(_EFFORT // max(effort, 1), _FEWEST_ROUNDS), _MOST_ROUNDS)
     for number in range(warm_rounds + _STRICT_ROUNDS):
         left = max(1 - number / warm_rounds, 0)
         heat = _FIRST_HEAT * left * left
-        moved = search.sweep(keyed(draws, "round", number), heat)
-        if (cost := search.cost()) < lowest:
-            best, lowest = search.splits.copy(), cost
-        if not moved and not heat:
+        units = np.flatnonzero((draws + np.uint64(number)) % gaps == 0)
+        sizes, places = _entries_of(units, bounds)
+        some = Entries(np.repeat(np.arange(len(units)), sizes), entries.features[places], entries.amounts[places])
+        search = _Search(some, splits[units], counts, goal)
+        moved = search.sweep(keyed(draws[units], "round", number), heat)
+        splits[units] = search.splits
+        if (cost := _cost(counts, goal)) < lowest:
+            best, lowest = splits.copy(), cost
+        if not moved and not heat and len(units) == len(splits):
             break
     return best
 
 
+def _cost(counts: Numbers, goal: Goal) -> tuple[float, float]:
+    errors = counts - goal.targets
+    distance = np.cumsum(errors * errors * goal.weights[:, None])[-1]
+    return float(goal.penalties[counts == 0].sum()), float(distance)
+
+
+def _entries_of(units: Numbers, bounds: Numbers) -> tuple[Numbers, Numbers]:
+    """How many each unit has, and the places of them all."""
+    sizes = bounds[units + 1] - bounds[units]
+    ends = np.cumsum(sizes)
+    return sizes, np.repeat(bounds[units] - ends + sizes, sizes) + np.arange(ends[-1])
+
+
 class _Search:
+    """One round. It changes the splits and the counts in place."""
+
     def __init__(self, entries: Entries, splits: Numbers, counts: Numbers, goal: Goal) -> None:
-        self.splits, self._counts = splits.copy(), counts.copy()
+        self.splits, self._counts = splits, counts
         self._entries, self._goal = entries, goal
         self._bounds = np.searchsorted(entries.units, np.arange(len(splits) + 1))
         self._pulls = goal.weights[entries.features] * entries.amounts
@@ -67,11 +94,6 @@ class _Search:
         self._inertia = self._by_unit(self._pulls * entries.amounts)
         #: Scales the loss that a unit may cause while the temperature is above zero.
         self._grain = np.maximum.reduceat(self._pulls, self._bounds[:-1])
-
-    def cost(self) -> tuple[float, float]:
-        errors = self._counts - self._goal.targets
-        distance = np.cumsum(errors * errors * self._goal.weights[:, None])[-1]
-        return float(self._goal.penalties[self._counts == 0].sum()), float(distance)
 
     def sweep(self, draws: Hashes, heat: float) -> int:
         """Compute the cost of all moves at once, then make the good ones in turn, checking each cost again."""
@@ -105,9 +127,7 @@ class _Search:
         return costs
 
     def _move(self, units: Numbers, goals: Numbers, limits: Reals) -> int:
-        sizes = np.diff(self._bounds)[units]
-        ends = np.cumsum(sizes)
-        places = np.repeat(self._bounds[units] - ends + sizes, sizes) + np.arange(ends[-1])
+        sizes, places = _entries_of(units, self._bounds)
         touched, features = np.unique(self._entries.features[places], return_inverse=True)
         entries = list(zip(features.tolist(), self._entries.amounts[places].tolist(), self._pulls[places].tolist()))
         counts, targets, penalties = (
@@ -115,7 +135,7 @@ class _Search:
         )
         moved, start = [], 0
         for turn, (stop, old, new, limit) in enumerate(
-            zip(ends.tolist(), self.splits[units].tolist(), goals.tolist(), limits.tolist())
+            zip(np.cumsum(sizes).tolist(), self.splits[units].tolist(), goals.tolist(), limits.tolist())
         ):
             own, start, cost = entries[start:stop], stop, 0.0
             here, there, wanted_here, wanted_there = counts[old], counts[new], targets[old], targets[new]

@@ -23,7 +23,7 @@ from shardwright.transforms.steps.rows.tally import Tally
 from shardwright.transforms.steps.rows.topics import Topic
 from shardwright.transforms.steps.split.balance import Entries, Goal, Reals, improve
 from shardwright.transforms.steps.split.classes import Census
-from shardwright.transforms.steps.split.features import FEATURE_COLUMNS, Kind, entries_in, kinds_of, summed
+from shardwright.transforms.steps.split.features import FEATURE_COLUMNS, Kind, entries_in, kinds_of, ranked, summed
 
 #: About how many units one worker balances. The splits depend on this number, and on all below.
 POOL_UNITS = 200_000
@@ -146,7 +146,7 @@ def _with_splits(table: pa.Table, of_row: Numbers, splits: Numbers, census: Cens
 def balance_pool(pool: int, table: pa.Table, hashes: Hashes, census: Census, totals: Totals) -> pa.Table:
     """A pool brings its own features on target, and leaves the counts of the others as they are, if it can."""
     units, known = _units_of(table, hashes, census), totals.features.table()
-    numbers, features = np.unique(units.entries.features, return_inverse=True)
+    numbers, features = ranked(units.entries.features)
     entries, places = units.entries._replace(features=features), np.searchsorted(known["number"].to_numpy(), numbers)
     overall = _counts(known, places, census)
     here = np.zeros_like(overall)

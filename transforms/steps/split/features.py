@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.formats.sample import LabelKind, Numbers
 from shardwright.transforms.steps.rows import columns
@@ -94,10 +95,18 @@ def _stratum_of(value: Any, bin_starts: tuple[float, ...]) -> str:
 
 def summed(entries: Entries) -> Entries:
     """Sorted, with one entry for each feature of a unit."""
-    order = np.lexsort((entries.features, entries.units))
-    units, features, amounts = (column[order] for column in entries)
-    starts = np.flatnonzero(columns.run_starts(units, features))
-    return Entries(units[starts], features[starts], np.add.reduceat(amounts, starts))
+    distinct, places = ranked(entries.features)
+    # One key sorts several times faster than two.
+    order = np.argsort(keys := entries.units * len(distinct) + places)
+    starts = np.flatnonzero(columns.run_starts(keys[order]))
+    firsts = order[starts]
+    return Entries(entries.units[firsts], entries.features[firsts], np.add.reduceat(entries.amounts[order], starts))
+
+
+def ranked(features: Numbers) -> tuple[Numbers, Numbers]:
+    """The distinct features in ascending order, and each one's place among them."""
+    distinct = np.sort(pc.unique(features).to_numpy())
+    return distinct, columns.look_up(features, distinct)
 
 
 def with_features(table: pa.Table, entries: Entries) -> pa.Table:
