@@ -39,6 +39,14 @@ def mentions(rows: pa.Table) -> tuple[Mentions, pa.Array]:
     return Mentions(columns.owners(labels), codes), distinct.cast(pa.string())
 
 
+def class_places(names: pa.Array, classes: pa.ChunkedArray) -> Numbers:
+    """Each name's place among all classes, or -1."""
+    # Probing the few names with all classes is much faster than hashing all classes.
+    here, places = columns.places_in(classes, names), np.full(len(names), -1)
+    places[here[here >= 0]] = np.flatnonzero(here >= 0)
+    return places
+
+
 def with_label_ids(rows: pa.Table, found: Mentions, ids: Numbers, kind: LabelKind) -> pa.Table:
     """Fill label, or labels and box_labels. ids must ascend with the places in found."""
     if kind == LabelKind.SINGLE:

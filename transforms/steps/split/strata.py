@@ -11,7 +11,7 @@ from shardwright.transforms.steps.batch import Batch, pack, scatter, unpack
 from shardwright.transforms.steps.copies.finding import keep_sets_together
 from shardwright.transforms.steps.rows import columns, stage_columns
 from shardwright.transforms.steps.rows.hashing import Hashes, keyed
-from shardwright.transforms.steps.rows.labels import Mentions, mentions, with_label_ids
+from shardwright.transforms.steps.rows.labels import Mentions, class_places, mentions, with_label_ids
 from shardwright.transforms.steps.rows.tally import Tally
 from shardwright.transforms.steps.rows.topics import Topic
 from shardwright.transforms.steps.rows.work import Count, Counter, Tagged
@@ -43,11 +43,7 @@ def with_strata(rows: pa.Table, census: Census) -> pa.Table:
     rows = columns.with_at_least(rows, stage_columns.NEAR_DUPLICATES | stage_columns.SPLIT)
     classes = census.classes.table()
     found, names = mentions(rows)
-    # Probing the few names here with all classes is much faster than hashing all classes.
-    here = columns.places_in(classes["mention"], names)
-    places = np.empty(len(names), np.int64)
-    places[here[here >= 0]] = np.flatnonzero(here >= 0)
-    found = Mentions(found.rows, places[found.classes])
+    found = Mentions(found.rows, class_places(names, classes["mention"])[found.classes])
     strata = np.full(len(rows), len(classes))
     rarest = (
         slice(None) if columns.run_starts(found.rows).all() else _rarest(found, columns.numbers(classes["samples"]))
