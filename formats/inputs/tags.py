@@ -12,8 +12,13 @@ _ONE_NUMBER = re.compile(r"\d+,\d+|\d{1,3}([, ]\d{3})+")
 _PLURAL = re.compile(r"(.*_)?(labels|tags|classes|categories|genres|attributes|ids)")
 
 
-def separator_of(where: str, name: str, values: Iterable[Any], among: str = "|;, ") -> str | None:
-    """What separates the tags in a column's or attribute's values, if anything. Raises UnclearLabel if that is open."""
+def separator_of(
+    where: str, name: str, values: Iterable[Any], among: str = "|;, ", *, has_ids: bool = False
+) -> str | None:
+    """What separates the tags in a column's or attribute's values, if anything. Raises UnclearLabel if that is open.
+
+    has_ids: another column numbers the values, so in doubt a space or a comma is part of a class name.
+    """
     texts = {text for value in values if isinstance(value, str) and (text := value.strip()) and text[0] != "["}
     is_plural = _PLURAL.fullmatch(plain_name(name)) is not None
     for separator in among:
@@ -32,10 +37,12 @@ def separator_of(where: str, name: str, values: Iterable[Any], among: str = "|;,
         may_be_one_number = all(_ONE_NUMBER.fullmatch(text) for text in texts if separator in text)
         if are_ids and (is_plural or not may_be_one_number):
             return separator
-        if not are_ids and looks_like_tags and (is_plural or separator in "|;"):
+        # The words of hundreds of species' names recur too, but are nearly as many as the names.
+        are_few = separator != " " or 2 * len(uses) <= len(runs) or 2 * len(alone) >= len(uses)
+        if not are_ids and looks_like_tags and ((is_plural and are_few) or separator in "|;"):
             return separator
         is_listed = separator in "|;" or (is_plural and (separator == "," or _overlap(several, alone)))
-        if are_ids or looks_like_tags or is_listed:
+        if (are_ids or looks_like_tags or is_listed) and not (has_ids and separator in ", "):
             example = min(text for text in texts if separator in text)
             raise UnclearLabel(
                 f"{where}: a value of {name}, such as {example!r:.80}, may be several labels or one class.\n"

@@ -177,7 +177,8 @@ def _assign_label(draft: _Draft, columns: list[Column], in_all_tables: list[Colu
         draft.take(column.name)
     else:
         draft.take(column.name)
-        style = label_roles.style_of(where, in_all_tables, options, of_boxes=draft.roles.boxes is not None)
+        has_ids = label_roles.has_class_ids(column, draft.free.values())
+        style = label_roles.style_of(where, in_all_tables, options, of_boxes=bool(draft.roles.boxes), has_ids=has_ids)
         adds_up = not draft.roles.boxes and label_roles.adds_up(where, column, options)
         label = ClassColumn(
             column.name,

@@ -156,7 +156,9 @@ def target_of(value: object) -> float | None:
     return None if is_gap(value) or not math.isfinite(number := number_of(value)) else number
 
 
-def style_of(where: str, columns: Sequence[Column], options: ReadOptions, *, of_boxes: bool) -> LabelStyle:
+def style_of(
+    where: str, columns: Sequence[Column], options: ReadOptions, *, of_boxes: bool, has_ids: bool = False
+) -> LabelStyle:
     """One style for the label's column in every table, so that "7" means the same in each."""
     name, values = columns[0].name, [value for column in columns for value in column.values]
     for value in values:
@@ -170,7 +172,8 @@ def style_of(where: str, columns: Sequence[Column], options: ReadOptions, *, of_
             )
     if not options.label_separator and are_measurements(values):
         raise mixed_target(where, name, values)
-    separator = options.label_separator or separator_of(where, name, values, "|;" if of_boxes else "|;, ")
+    among = "|;" if of_boxes else "|;, "
+    separator = options.label_separator or separator_of(where, name, values, among, has_ids=has_ids)
     style = LabelStyle.of(values, separator)
     has_lists = style.separator or any(isinstance(value, list) or str(value)[:1] == "[" for value in values)
     is_signed = {as_integer(value) for value in values if not is_gap(value)} == {-1, 1}
@@ -196,6 +199,10 @@ def adds_up(where: str, column: Column, options: ReadOptions) -> bool:
 
 def presence_column(free: Iterable[Column]) -> str | None:
     return next((x.name for x in free if names.fits(names.PRESENCE, x.name) and x.filled and is_flag_column(x)), None)
+
+
+def has_class_ids(label: Column, free: Iterable[Column]) -> bool:
+    return any(x.is_whole and re.search("label|class|categor", x.name.lower()) and label.pairs_with(x) for x in free)
 
 
 def id_column(label: Column, free: Iterable[Column]) -> str | None:

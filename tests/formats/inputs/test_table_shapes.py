@@ -199,3 +199,16 @@ def test_uneven_runs_of_boxes_are_no_label_lists(folder):
     listed = put_table(folder / "list.txt", *(file + " 5 6 30 40" * (n % 2 + 1) for n, file in enumerate(FILES)))
     with pytest.raises(UsageError, match="may be boxes"):
         read_rows(listed)
+
+
+def test_species_whose_words_recur_are_not_split_into_tags(folder):
+    species = [
+        "Jay",
+        "Wren",
+        *(f"{kind} {bird}" for kind in ("Blue", "Grey", "Rock") for bird in ("Jay", "Wren", "Owl")),
+    ]
+    put_table(folder / "birds.csv", "file,labels", *map(",".join, zip(FILES, species)))
+    with pytest.raises(UsageError, match="may be several labels or one class"):
+        read_rows(folder)
+    put_table(folder / "birds.csv", "file,labels,class_id", *(f"p{n}.jpg,{x},{n}" for n, x in enumerate(species)))
+    assert samples_of(folder)["p2"]["classes"] == ["Blue Jay"]
