@@ -22,8 +22,8 @@ _STRICT_ROUNDS = 30
 _FIRST_HEAT = 20.0
 #: Bounds the Python loop: a round tries moves until it has touched this many entries.
 _ENTRIES_A_ROUND = 60_000
-#: In a larger pool the units take turns.
-_UNITS_A_ROUND, _FEWEST_OF_A_FEATURE = 20_000, 200
+#: In a large pool the units take turns, so that a round has about so many of each feature.
+_LARGE_POOL, _UNITS_OF_A_FEATURE = 20_000, 200
 
 
 class Entries(NamedTuple):
@@ -47,26 +47,36 @@ def improve(entries: Entries, splits: Numbers, counts: Numbers, goal: Goal, draw
     """Each unit's split. counts has every sample where it lies at the start, also those that are in no unit here."""
     best, lowest, splits, counts = splits, _cost(counts, goal), splits.copy(), counts.copy()
     bounds = np.searchsorted(entries.units, np.arange(len(splits) + 1))
-    # Of a common feature's units a round needs only some. Those with a rare feature take part in every round.
-    rarest = np.minimum.reduceat(np.bincount(entries.features)[entries.features], bounds[:-1])
-    gaps = np.maximum(rarest // max(_UNITS_A_ROUND // len(counts), _FEWEST_OF_A_FEATURE), 1)
-    gaps = gaps.astype(np.uint64) if len(splits) > _UNITS_A_ROUND else np.ones(len(splits), np.uint64)
-    effort = int((np.diff(bounds)[draws % gaps == 0]).sum())
-    warm_rounds = min(max(_EFFORT // max(effort, 1), _FEWEST_ROUNDS), _MOST_ROUNDS)
+    gaps = _rounds_between_turns(entries, bounds)
+    takes_turns = gaps.max() > 1
+    warm_rounds = min(max(_EFFORT // _entries_a_round(bounds, gaps), _FEWEST_ROUNDS), _MOST_ROUNDS)
     for number in range(warm_rounds + _STRICT_ROUNDS):
         left = max(1 - number / warm_rounds, 0)
         heat = _FIRST_HEAT * left * left
-        units = np.flatnonzero((draws + np.uint64(number)) % gaps == 0)
-        sizes, places = _entries_of(units, bounds)
-        some = Entries(np.repeat(np.arange(len(units)), sizes), entries.features[places], entries.amounts[places])
-        search = _Search(some, splits[units], counts, goal)
-        moved = search.sweep(keyed(draws[units], "round", number), heat)
+        if takes_turns or not number:
+            units = np.flatnonzero((draws + np.uint64(number)) % gaps == 0)
+            sizes, places = _entries_of(units, bounds)
+            some = Entries(np.repeat(np.arange(len(units)), sizes), entries.features[places], entries.amounts[places])
+            search = _Search(some, splits[units], counts, goal)
+        moved = search.sweep(keyed(draws[units], "round", number), heat / gaps[units])
         splits[units] = search.splits
         if (cost := _cost(counts, goal)) < lowest:
             best, lowest = splits.copy(), cost
-        if not moved and not heat and len(units) == len(splits):
+        if not (moved or heat or takes_turns):
             break
     return best
+
+
+def _rounds_between_turns(entries: Entries, bounds: Numbers) -> Hashes:
+    """For each unit. A round needs only some of those that have no rare feature."""
+    rarest = np.minimum.reduceat(np.bincount(entries.features)[entries.features], bounds[:-1])
+    gaps = np.maximum(rarest // _UNITS_OF_A_FEATURE, 1).astype(np.uint64)
+    # With many rare features turns would save little, and leave too few units to put the splits' sizes right.
+    return gaps if len(gaps) > _LARGE_POOL and _entries_a_round(bounds, gaps) < bounds[-1] // 6 else np.ones_like(gaps)
+
+
+def _entries_a_round(bounds: Numbers, gaps: Hashes) -> int:
+    return int(np.cumsum(np.diff(bounds) / gaps)[-1])
 
 
 def _cost(counts: Numbers, goal: Goal) -> tuple[float, float]:
@@ -83,7 +93,7 @@ def _entries_of(units: Numbers, bounds: Numbers) -> tuple[Numbers, Numbers]:
 
 
 class _Search:
-    """One round. It changes the splits and the counts in place."""
+    """Moves some of the units. It changes the splits and the counts in place."""
 
     def __init__(self, entries: Entries, splits: Numbers, counts: Numbers, goal: Goal) -> None:
         self.splits, self._counts = splits, counts
@@ -95,7 +105,7 @@ class _Search:
         #: Scales the loss that a unit may cause while the temperature is above zero.
         self._grain = np.maximum.reduceat(self._pulls, self._bounds[:-1])
 
-    def sweep(self, draws: Hashes, heat: float) -> int:
+    def sweep(self, draws: Hashes, heat: Reals) -> int:
         """Compute the cost of all moves at once, then make the good ones in turn, checking each cost again."""
         costs = self._move_costs()
         goals = costs.argmin(axis=0)
