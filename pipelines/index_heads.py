@@ -23,18 +23,18 @@ _FETCHED_WHOLE_BYTES = 2 << 20
 class IndexHead:
     def __init__(self, dataset: Dataset, split: str, file: File, locate: Locate) -> None:
         self.split, self.rows = split, min(file.samples, ROW_GROUP_ROWS)
-        self._dataset, self._locate, self._url = dataset, locate, locate(file.path)
-        is_small_object = paths.is_remote(self._url) and file.bytes <= _FETCHED_WHOLE_BYTES
-        self._content = store_for(self._url).read(self._url) if is_small_object else None
+        self._dataset, self._locate, self.url = dataset, locate, locate(file.path)
+        is_small_object = paths.is_remote(self.url) and file.bytes <= _FETCHED_WHOLE_BYTES
+        self._content = store_for(self.url).read(self.url) if is_small_object else None
 
     def read(self, columns: Sequence[str], rows: int = ROW_GROUP_ROWS) -> pa.Table:
         """Only the pages that hold these rows are decoded."""
-        with store_for(self._url).open(self._url) if self._content is None else io.BytesIO(self._content) as stream:
+        with store_for(self.url).open(self.url) if self._content is None else io.BytesIO(self._content) as stream:
             try:
                 batches = pq.ParquetFile(stream, pre_buffer=False).iter_batches(rows, [0], columns, use_threads=False)
                 return pa.Table.from_batches([next(batches)])
             except pa.ArrowException as error:
-                raise DataError(f"{self._url} is damaged: {error}") from None
+                raise DataError(f"{self.url} is damaged: {error}") from None
 
     def previews(self, rows: Sequence[int], *, with_fields: bool = False) -> list[Preview]:
         found = self._take([*_ANNOTATION, *["fields"] * with_fields], rows)

@@ -7,18 +7,14 @@ import msgspec
 import pyarrow as pa
 
 from shardwright.formats.dataset.description import DATASET_FILE, Dataset, File, read_dataset
-from shardwright.formats.dataset.stored import read_index_part
-from shardwright.formats.inputs.reading.side_by_side import side_by_side
+from shardwright.formats.dataset.stored import fetch_files
 from shardwright.formats.sample import decode_fields
 from shardwright.storage import paths
-from shardwright.storage.errors import DataError
-from shardwright.storage.tasks import THREADS
 
 SAMPLE_COLUMNS = (
     *("key", "identity", "split", "label", "labels", "box_labels", "boxes", "target", "captions", "fields"),
     *("fingerprint", "source", "place"),
 )
-_BYTES_AHEAD = 32 << 20
 
 
 class IndexedSample(msgspec.Struct):
@@ -50,23 +46,11 @@ class Index(NamedTuple):
 
     @property
     def files(self) -> list[File]:
-        return [file for split in self.dataset.splits.values() for file in split.index]
+        return self.dataset.index_files()
 
     def read(self, files: Sequence[File], columns: Sequence[str]) -> Iterator[pa.Table]:
         """A table for each file, without the columns that its release did not write."""
-        largest = max((file.bytes for file in files), default=1)
-        step = max(min(_BYTES_AHEAD // max(largest, 1), THREADS), 1)
-        by_url = {paths.join(self.folder, file.path): file for file in files}
-        urls = list(by_url)
-
-        def read_one(url: str) -> pa.Table:
-            try:
-                return read_index_part(url, by_url[url], columns, fill=False)
-            except FileNotFoundError:
-                raise DataError(f"{url} is missing. If the dataset was being updated, try again.") from None
-
-        for start in range(0, len(urls), step):
-            yield from side_by_side(read_one, urls[start : start + step])
+        return (fetched.read(columns, fill=False) for fetched in fetch_files(self.folder, files))
 
     def class_name(self, number: int) -> str:
         return self.dataset.classes.get(str(number), str(number))

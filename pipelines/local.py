@@ -25,12 +25,14 @@ from shardwright.pipelines.runners.local.pool import LocalPool
 from shardwright.pipelines.scratch import remove_abandoned_folders, scratch_folder
 from shardwright.pipelines.terminal import say
 from shardwright.storage import paths, store_for
+from shardwright.storage.round_trips import end_launch_cache, launch_cache
 from shardwright.transforms.steps.check.checking import checking_step
 from shardwright.transforms.steps.guards import claimed, find_inputs
 from shardwright.transforms.steps.options import BuildOptions
 from shardwright.transforms.steps.publish.assembly import assemble
 from shardwright.transforms.steps.read.piles import plan_piles
 from shardwright.transforms.steps.read.reading import pending_jobs, pending_step, read_jobs, reading_step
+from shardwright.transforms.steps.reuse.earlier import download_index, plan_reuse
 from shardwright.transforms.steps.rows.work import Counter
 from shardwright.transforms.steps.settings import Settings
 from shardwright.transforms.steps.shuffle.planning import Plan, described
@@ -70,6 +72,7 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
         # Workers are forked first, while this process has no thread, no connection and no lock to pass on.
         pool = stack.enter_context(LocalPool(options.workers or cores(), spill))
         inputs = find_inputs(locations, options.reading(), settings, say)
+        stack.enter_context(launch_cache())
         if not options.dry_run:
             stack.enter_context(claimed(settings.out))
             stack.callback(_clean_up, pool, settings)
@@ -78,6 +81,7 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
         shared = with_large_chunks_shared(inputs)
         pool.start_early([pending_step(settings)], pending_jobs(shared.pending))
         pool.start_early([reading_step(settings, inputs.piles), checking_step(settings)], read_jobs(shared.chunks))
+        pool.start_early([download_index], plan_reuse(settings).jobs)
         if not options.dry_run:
             pool.prepare(assemble, _load_report)
         stack.enter_context(shown_progress(pool.count, inputs.size))
@@ -92,6 +96,7 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
                 graph.plan_dataset(pipeline, inputs, settings).plan | beam.Map(_save, spill)
             else:
                 graph.build_dataset(pipeline, inputs, settings)
+            end_launch_cache()
         if options.dry_run:
             return Outcome("planned", settings.out, pickle.loads(Path(spill, _PLANNED).read_bytes()))
         dataset = read_dataset(settings.out)

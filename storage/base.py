@@ -80,6 +80,10 @@ class Store(ABC):
         Pipes and broken links count as files, which reading then finds missing. A folder that cannot be listed raises.
         """
 
+    def sizes(self, url: str) -> dict[str, int]:
+        """Of the files that walk gives."""
+        return {file: entry.size if (entry := self.stat(file)) else 0 for file in self.walk(url)}
+
     @abstractmethod
     def read(self, url: str, offset: int = 0, length: int | None = None) -> bytes:
         """A byte range, shorter than asked only where the file ends."""
@@ -134,8 +138,8 @@ class Store(ABC):
         """Wait until these files' bytes and these folders' lists of names are on the disk. Missing ones are fine."""
 
     @abstractmethod
-    def move(self, source: str, target: str) -> None:
-        """Rename within this store, replacing the target."""
+    def promote(self, draft: str, target: str, size: int) -> None:
+        """Give a file of that size its final name, replacing the target. A store that copies it leaves the draft."""
 
     @abstractmethod
     def delete(self, urls: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from shardwright.transforms.ledgers import WithHistory, with_ledger
 from shardwright.transforms.map_work import MapGroups, MapWork, SumAndPlan
 from shardwright.transforms.resolve_identities import ResolveIdentities
 from shardwright.transforms.steps.batch import Batch
-from shardwright.transforms.steps.history.previous import LedgerJob
+from shardwright.transforms.steps.history.indexes import IndexJob
 from shardwright.transforms.steps.settings import Settings, parse_shares
 from shardwright.transforms.steps.split import assignment, groups, strata
 from shardwright.transforms.steps.split.classes import Census, take_census
@@ -62,7 +62,7 @@ def _by_class(samples: PCollection, census: AsSingleton, buckets: AsSingleton) -
     return (filled, balanced) | "AllSplit" >> beam.Flatten()
 
 
-def _by_group(samples: PCollection, jobs: list[LedgerJob], census: AsSingleton, buckets: AsSingleton) -> PCollection:
+def _by_group(samples: PCollection, jobs: list[IndexJob], census: AsSingleton, buckets: AsSingleton) -> PCollection:
     waiting, summaries = samples | "SummariseGroups" >> MapWork(groups.summarise_groups, census, buckets).with_tagged()
     summaries = with_ledger(summaries, jobs, "group_hash", buckets)
     pooled, counts = summaries | "PoolGroups" >> MapGroups(groups.pool_groups, census, buckets).with_tagged()

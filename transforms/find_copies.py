@@ -6,7 +6,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
 from shardwright.transforms.ledgers import WithHistory, read_ledger
-from shardwright.transforms.map_work import MapGroups, MapSpread
+from shardwright.transforms.map_work import MapGroups, MapSpread, MapWork
 from shardwright.transforms.resolve_identities import ResolvedSamples
 from shardwright.transforms.steps.batch import Batch
 from shardwright.transforms.steps.copies.finding import find_copies
@@ -36,24 +36,25 @@ class FindCopies(WithHistory):
         self._settings = settings
 
     def expand(self, samples: ResolvedSamples) -> MatchedSamples:
-        rows, count, history = samples
+        _, count, history, _ = samples
         buckets = AsSingleton(count)
         find = MapGroups(partial(find_copies, series=history.series_for(self._settings)), buckets).with_tagged()
-        rows, tallies = _recall(rows, history, buckets) | "Compare" >> find
+        rows, tallies = _recall(samples, buckets) | "Compare" >> find
         return MatchedSamples(rows, tallies, count, history)
 
 
-def _recall(images: PCollection, history: History, buckets: AsSingleton) -> PCollection:
+def _recall(samples: ResolvedSamples, buckets: AsSingleton) -> PCollection:
     """The rows with the splits of their input images, and beside them what is known by their fingerprints."""
-    pipeline, sources = images.pipeline, []
-    if history.ledger:
+    images, _, history, entries = samples
+    sources = []
+    if entries is not None:
         step = partial(previous.scatter_images, reencodes=history.series.settings.reencodes)
-        ledger, stored = read_ledger(pipeline, "images", history.ledger, MapSpread(step, buckets).with_tagged())
+        ledger, stored = entries | "LedgerByImage" >> MapWork(step, buckets).with_tagged()
         images = (images, ledger) | "WithLedger(images)" >> beam.Flatten()
         sources.append(stored)
     if history.input_groups:
         read = MapSpread(previous.scatter_packed_groups, buckets)
-        sources.append(read_ledger(pipeline, "groups", history.input_groups, read))
+        sources.append(read_ledger(images.pipeline, "groups", history.input_groups, read))
     if not sources:
         return images
     known = sources | "KnownImages" >> beam.Flatten() if len(sources) > 1 else sources[0]

@@ -5,12 +5,13 @@ from apache_beam.pvalue import AsSingleton, PCollection
 
 from shardwright.formats.dataset.description import Dataset
 from shardwright.transforms.assign_splits import SplitSamples
+from shardwright.transforms.ledgers import read_ledger
 from shardwright.transforms.map_work import ManyCollections, MapGroups, MapSpread, MapWork, SumAndPlan
-from shardwright.transforms.steps.batch import Batch
+from shardwright.transforms.steps.history.indexes import Build, index_jobs
+from shardwright.transforms.steps.out.commit import survey
 from shardwright.transforms.steps.settings import Settings
 from shardwright.transforms.steps.shuffle.append import matching
-from shardwright.transforms.steps.shuffle.append.keeping import Keeping, choose_shards
-from shardwright.transforms.steps.shuffle.append.standing import index_jobs
+from shardwright.transforms.steps.shuffle.append.keeping import choose_shards
 
 
 class KeepShards(ManyCollections):
@@ -18,15 +19,19 @@ class KeepShards(ManyCollections):
 
     def __init__(self, settings: Settings, standing: Dataset) -> None:
         super().__init__()
-        self._settings, self._created, self._jobs = settings, standing.created, list(index_jobs(standing))
+        self._settings, self._standing = settings, standing
 
-    def expand(self, samples: SplitSamples) -> "tuple[PCollection[Batch], PCollection[Keeping]]":
+    def expand(self, samples: SplitSamples) -> tuple[PCollection, PCollection, PCollection]:
+        """Gives the rows, the tallies of count_samples, and the Keeping."""
         rows, census, count = samples
-        settings, buckets = self._settings, AsSingleton(count)
-        read = MapSpread(partial(matching.scatter_index, out=settings.out, created=self._created), buckets)
-        entries = rows.pipeline | beam.Create(self._jobs, reshuffle=False) | "ReadIndex" >> read
+        settings, standing, buckets = self._settings, self._standing, AsSingleton(count)
+        jobs = index_jobs([Build(settings.out, standing)], settings.scratch)
+        entries = read_ledger(rows.pipeline, "index", jobs, MapSpread(matching.scatter_index, buckets))
         both = (rows | "ByUid" >> MapWork(matching.scatter_by_uid, buckets), entries) | beam.Flatten()
         match = MapGroups(partial(matching.match_samples, settings=settings), buckets)
         matched, counts = both | "Match" >> match.with_tagged()
-        choose = partial(choose_shards, settings=settings, created=self._created)
-        return matched, counts | "Choose" >> SumAndPlan(choose, AsSingleton(census))
+        missing = survey(settings.out).missing(standing.all_files())
+        choose = partial(choose_shards, settings=settings, created=standing.created, missing=missing)
+        # Flink refuses a Flatten of which only some inputs have other readers.
+        copied = counts | "CopyCounts" >> beam.Map(lambda tally: tally)
+        return matched, copied, counts | "Choose" >> SumAndPlan(choose, AsSingleton(census))

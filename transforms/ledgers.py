@@ -7,7 +7,8 @@ import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection
 
 from shardwright.transforms.map_work import ManyCollections, MapSpread
-from shardwright.transforms.steps.history.previous import LedgerJob, scatter_ledger
+from shardwright.transforms.steps.history.indexes import IndexJob
+from shardwright.transforms.steps.history.previous import scatter_ledger
 
 
 class WithHistory(ManyCollections):
@@ -20,11 +21,11 @@ class WithHistory(ManyCollections):
         return samples, {name: value for name, value in samples._asdict().items() if isinstance(value, PCollection)}
 
 
-def read_ledger(pipeline: beam.Pipeline, name: str, jobs: list[LedgerJob], read: MapSpread) -> Any:
+def read_ledger(pipeline: beam.Pipeline, name: str, jobs: list[IndexJob], read: MapSpread) -> Any:
     return pipeline | f"Files({name})" >> beam.Create(jobs, reshuffle=False) | f"Read({name})" >> read
 
 
-def with_ledger(keyed: PCollection, jobs: list[LedgerJob], by: str, buckets: AsSingleton) -> PCollection:
+def with_ledger(keyed: PCollection, jobs: list[IndexJob], by: str, buckets: AsSingleton) -> PCollection:
     """Add the ledger's entries, keyed by the bucket of their column `by`."""
     if not jobs:
         return keyed

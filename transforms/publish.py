@@ -3,11 +3,13 @@ from functools import partial
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
+from shardwright.formats.dataset.description import HISTORY_FOLDER
 from shardwright.formats.inputs.base import ReadPlan
 from shardwright.transforms.map_work import ManyCollections, MapGroups, MapSpread, RunOnce
 from shardwright.transforms.steps.batch import bucket_count
 from shardwright.transforms.steps.history import previous
-from shardwright.transforms.steps.history.series import Build, earlier_builds
+from shardwright.transforms.steps.history.indexes import Build, index_jobs, row_count
+from shardwright.transforms.steps.history.series import earlier_builds
 from shardwright.transforms.steps.out.commit import move_files
 from shardwright.transforms.steps.publish.assembly import Reporter, assemble, seal_build
 from shardwright.transforms.steps.settings import Settings
@@ -46,11 +48,11 @@ class Publish(ManyCollections):
         )
 
     def _history(self, pipeline: beam.Pipeline, earlier: list[Build]) -> PCollection:
-        buckets = bucket_count(previous.ledger_size(earlier) // 4)
+        buckets = bucket_count(row_count(earlier, HISTORY_FOLDER) // 4)
         scatter = partial(previous.scatter_history, buckets=buckets, settings=self._settings)
         return (
             pipeline
-            | beam.Create(previous.ledger_jobs(earlier), reshuffle=False)
+            | beam.Create(index_jobs(earlier, self._settings.scratch, HISTORY_FOLDER), reshuffle=False)
             | "ReadLedger" >> MapSpread(scatter)
             | "WriteHistory" >> MapGroups(partial(previous.write_history, settings=self._settings))
         )

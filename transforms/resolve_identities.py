@@ -27,6 +27,8 @@ class ResolvedSamples(NamedTuple):
     #: One element: the number of buckets.
     buckets: "PCollection[int]"
     history: History
+    #: The entries of the earlier builds, if there are any.
+    ledger: "PCollection[Batch] | None" = None
 
 
 class ResolveIdentities(ManyCollections):
@@ -54,10 +56,13 @@ class ResolveIdentities(ManyCollections):
         sides = [buckets]
         if shaping.class_map:
             sides.append(AsSingleton(rows | PlanClasses(shaping, str(self._settings.class_map), buckets)))
-        resolved = named | "Resolve" >> MapGroups(resolve, *sides)
+        if history.ledger:
+            resolved, ledger = named | "Resolve" >> MapGroups(resolve, *sides).with_tagged()
+        else:
+            resolved, ledger = named | "Resolve" >> MapGroups(resolve, *sides), None
         if self._settings.max_per_class:
             resolved = resolved | CapClasses(shaping, buckets)
-        return ResolvedSamples(resolved, count, history)
+        return ResolvedSamples(resolved, count, history, ledger)
 
 
 def _inputs_of(rows: PCollection) -> list[ReadPlan]:

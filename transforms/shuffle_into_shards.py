@@ -1,6 +1,7 @@
 from functools import partial
 from typing import NamedTuple
 
+import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection
 
 from shardwright.transforms.assign_splits import SplitSamples
@@ -36,12 +37,14 @@ class ShuffleIntoShards(ManyCollections):
         rows, census, count = samples
         keeping = []
         if standing := appended_to(self._settings):
-            rows, chosen = samples | KeepShards(self._settings, standing)
+            rows, counted, chosen = samples | KeepShards(self._settings, standing)
             keeping.append(AsSingleton(chosen))
         scatter, make_plan, cut = (
             partial(step, settings=self._settings) for step in (scatter_by_order, plan_shards, cut_into_parts)
         )
         ranges, counts = rows | "ByOrder" >> MapWork(scatter, AsSingleton(count), *keeping).with_tagged()
+        if standing:
+            counts = (counts, counted) | beam.Flatten()
         plan = counts | "Shards" >> SumAndPlan(make_plan, AsSingleton(census), *keeping)
         parts, contents = ranges | "ByPart" >> MapGroups(cut, AsSingleton(plan), AsSingleton(count)).with_tagged()
         return ShardedSamples(parts, plan, contents)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from shardwright.formats.dataset.near_duplicates import NearDuplicates
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import DataError
+from shardwright.storage.round_trips import cached_at_launch
 
 FORMAT_VERSION = 1
 DATASET_FILE = "dataset.json"
@@ -20,6 +21,7 @@ REPORT_FILE = "report.html"
 DALI_FOLDER = "dali"
 INDEX_FOLDER = "index"
 HISTORY_FOLDER = "history"
+LEFT_OUT_FOLDER = "left-out"
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -126,8 +128,10 @@ class Changes(Struct):
     kept: int
     added: int
     removed: int
-    #: Of the added, those that took a remembered split: renamed, copied, or back after an absence.
+    #: Of the added, those that took a remembered split: copied, or back after an absence.
     remembered: int
+    #: Of the kept, those that have another identity now, as a file does that moved to another class folder.
+    renamed: int = 0
 
 
 class Appended(Struct, kw_only=True):
@@ -193,6 +197,15 @@ class Dataset(Struct, kw_only=True):
             yield from split.index
         yield from self.files
 
+    def index_files(self) -> list[File]:
+        return [file for split in self.splits.values() for file in split.index]
+
+    def files_in(self, folder: str) -> list[File]:
+        return [file for file in self.files if file.path.startswith(f"{folder}/")]
+
+    def has_history(self) -> bool:
+        return bool(self.files_in(HISTORY_FOLDER))
+
 
 class _Version(Struct):
     format_version: int
@@ -219,6 +232,7 @@ def summary_of(data: bytes) -> Summary | None:
     return None
 
 
+@cached_at_launch
 def read_description(folder: str) -> bytes | None:
     """The bytes of a folder's dataset.json, if it has one."""
     url = paths.join(folder, DATASET_FILE)

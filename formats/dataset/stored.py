@@ -1,7 +1,7 @@
 """Getting samples back out of a build's shards, by their places in the index."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +19,6 @@ from shardwright.storage.errors import DataError
 #: Gives the URL of a dataset's file from its path in dataset.json.
 Locate = Callable[[str], str]
 FINGERPRINT_COLUMNS = ("stored_fingerprint", "fingerprint")
-_ROWS_IN_A_JOB = 25_000
 _WAY_OUT = "Copy it again, or delete it and run the build again."
 
 
@@ -38,44 +37,46 @@ def all_place_columns(format_name: str) -> list[str]:
     return [*place_columns(format_name), *[members_column(format_name)] * output_format(format_name).is_columnar]
 
 
-def read_index_part(url: str, file: File, columns: Sequence[str], *, fill: bool = True) -> pa.Table:
-    """Some columns of an index file, if it is the one that dataset.json lists. Raises DataError.
+class Fetched(NamedTuple):
+    """A Parquet file that dataset.json lists."""
 
-    fill: those of LATER_COLUMNS that it lacks are nulls. Otherwise they are left out.
-    """
-    return parse_index_part(store_for(url).read(url), url, file, columns, fill=fill)
+    url: str
+    file: File
+    #: None if it is missing.
+    data: bytes | None
 
+    def read(self, columns: Sequence[str], *, fill: bool = True) -> pa.Table:
+        """Raises DataError unless it is the file that was listed.
 
-def fetch_files(folder: str, files: Sequence[File]) -> Iterator[tuple[bytes, str, File]]:
-    """Each one's bytes and URL. From an object store several are on their way at once. Raises DataError."""
-    spans = [(paths.join(folder, file.path), WHOLE_FILE, 0, 0) for file in files]
-    for (url, *_), file, data in zip(spans, files, read_spans(spans)):
+        fill: those of LATER_COLUMNS that it lacks are nulls. Otherwise they are left out.
+        """
+        url, file, data = self
         if data is None:
-            raise DataError(f"{url} is missing. Copy it again.")
-        yield data, url, file
+            raise DataError(f"{url} is missing. Copy it again or, if the dataset was being updated, try again.")
+        if f"{crc.value(data):08x}" != file.crc32c:
+            raise DataError(f"{url} does not match its checksum in dataset.json. {_WAY_OUT}")
+        try:
+            rows = pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+            lacking = set(columns) - set(rows.column_names)
+            for name in lacking:
+                rows = rows.append_column(name, pa.nulls(len(rows), LATER_COLUMNS[name]))
+            rows = rows.select([name for name in columns if fill or name not in lacking])
+        except (pa.ArrowException, KeyError, OSError):
+            raise DataError(f"{url} is not an index with the columns {', '.join(columns)}. {_WAY_OUT}") from None
+        if len(rows) != file.samples:
+            raise DataError(f"{url} has {len(rows):,} rows, but dataset.json gives it {file.samples:,}. {_WAY_OUT}")
+        return rows
 
 
-def runs_of_files(files: Sequence[File], most_runs: int) -> list[range]:
-    """Their numbers, for as many jobs as are worth it. Jobs are part of the graph, whose size Dataflow limits."""
-    numbers, rows = range(len(files)), sum(file.samples for file in files)
-    step = max(len(files) // most_runs + 1, _ROWS_IN_A_JOB * len(files) // (rows + 1))
-    return [numbers[start : start + step] for start in numbers[::step]]
+def read_index_part(url: str, file: File, columns: Sequence[str], *, fill: bool = True) -> pa.Table:
+    """Fetched.read for one file. A missing one raises FileNotFoundError."""
+    return Fetched(url, file, store_for(url).read(url)).read(columns, fill=fill)
 
 
-def parse_index_part(data: bytes, url: str, file: File, columns: Sequence[str], *, fill: bool = True) -> pa.Table:
-    if f"{crc.value(data):08x}" != file.crc32c:
-        raise DataError(f"{url} does not match its checksum in dataset.json. {_WAY_OUT}")
-    try:
-        rows = pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
-        lacking = set(columns) - set(rows.column_names)
-        for name in lacking:
-            rows = rows.append_column(name, pa.nulls(len(rows), LATER_COLUMNS[name]))
-        rows = rows.select([name for name in columns if fill or name not in lacking])
-    except (pa.ArrowException, KeyError, OSError):
-        raise DataError(f"{url} is not an index with the columns {', '.join(columns)}. {_WAY_OUT}") from None
-    if len(rows) != file.samples:
-        raise DataError(f"{url} has {len(rows):,} rows, but dataset.json gives it {file.samples:,}. {_WAY_OUT}")
-    return rows
+def fetch_files(folder: str, files: Sequence[File]) -> Iterator[Fetched]:
+    """From an object store, several are downloaded at once."""
+    urls = [paths.join(folder, file.path) for file in files]
+    return map(Fetched, urls, files, read_spans([(url, WHOLE_FILE, file.bytes, 0) for url, file in zip(urls, files)]))
 
 
 def stored_fingerprints(index_rows: pa.Table) -> pa.Array:

@@ -96,7 +96,8 @@ def remarks(dataset: Dataset) -> Iterator[str]:
     if changes := dataset.changes:
         remembered = f" ({changes.remembered:,} into a remembered split)" if changes.remembered else ""
         added = f"{changes.added:,} added{remembered}"
-        yield f"Since {changes.previous}: {added}, {changes.removed:,} removed, {changes.kept:,} kept."
+        renamed = f" ({changes.renamed:,} renamed or in another class folder)" if changes.renamed else ""
+        yield f"Since {changes.previous}: {added}, {changes.removed:,} removed, {changes.kept:,} kept{renamed}."
     yield from dataset.notes
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from shardwright.formats.sample import Numbers
 from shardwright.pipelines.diffing.digests import UNKNOWN
+from shardwright.transforms.steps.history.pairing import numbered_among_equals
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.hashing import Hashes, mix
 
@@ -87,12 +88,7 @@ def _unique_keys(samples: NDArray[Any], places: Numbers, names: tuple[str, ...])
     keys = np.zeros(len(places), np.uint64)
     for name in names:
         keys = mix(keys + samples[name][places])
-    if (tied := np.flatnonzero(columns.repeated(keys, np.ones(len(keys), bool)))).size:
-        tied = tied[np.lexsort((samples["image"][places[tied]], samples["identity"][places[tied]], keys[tied]))]
-        ranks = np.arange(len(tied))
-        ranks -= np.maximum.accumulate(ranks * columns.run_starts(keys[tied]))
-        keys[tied] += mix(ranks.astype(np.uint64))
-    return keys
+    return numbered_among_equals(keys, samples["identity"][places], samples["image"][places])
 
 
 def _kinds(old: NDArray[Any], new: NDArray[Any], in_old: Numbers, in_new: Numbers) -> NDArray[np.uint16]:

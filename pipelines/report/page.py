@@ -1,14 +1,14 @@
 """Gathering the report's parts and filling its template."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from shardwright.formats.dataset.description import Dataset
+from shardwright.formats.dataset.description import CLASSES_FILE, Dataset
 from shardwright.formats.dataset.near_duplicates import ExampleSet
 from shardwright.formats.dataset.stored import Locate
 from shardwright.formats.outputs import OUTPUT_FORMATS
@@ -24,6 +24,7 @@ from shardwright.pipelines.report.pictures import Budget, gallery_of
 from shardwright.pipelines.report.rejects import reasons_of
 from shardwright.pipelines.report.strata import spreads_of
 from shardwright.pipelines.terminal import size_text
+from shardwright.storage.round_trips import threads_for
 
 _MOST_SPLITS = 8
 # Index files read in the first split and in each other one.
@@ -47,17 +48,20 @@ def templates() -> dict[str, Template]:
 
 def render(dataset: Dataset, locate: Locate, near_examples: Sequence[ExampleSet]) -> bytes:
     splits = dict(islice(dataset.splits.items(), _MOST_SPLITS))
-    heads = {
-        name: [
-            IndexHead(dataset, name, file, locate)
-            for file in spread(split.index, _OTHER_HEADS if place else _FIRST_HEADS)
-        ]
-        for place, (name, split) in enumerate(splits.items())
-    }
+    with threads_for(locate(CLASSES_FILE)) as threads:
+        reasons = threads.submit(reasons_of, dataset, locate)
+        counts = threads.submit(ClassCounts, dataset, list(splits), locate) if dataset.classes else None
+        opening = {
+            name: threads.map(
+                partial(IndexHead, dataset, name, locate=locate),
+                spread(split.index, _OTHER_HEADS if place else _FIRST_HEADS),
+            )
+            for place, (name, split) in enumerate(splits.items())
+        }
+    heads, classes = {name: list(some) for name, some in opening.items()}, counts and counts.result()
     samples = sum(split.samples for split in dataset.splits.values())
     repeats = sum(split.repeats for split in dataset.splits.values())
     image_bytes = sum(split.image_bytes for split in dataset.splits.values())
-    classes = ClassCounts(dataset, list(splits), locate) if dataset.classes else None
     budget = Budget(image_bytes, samples)
     mixing = [mixing_of(dataset, heads[name], classes) for name in splits] if classes else []
     page = templates()["report.html.jinja"].render(
@@ -74,7 +78,7 @@ def render(dataset: Dataset, locate: Locate, near_examples: Sequence[ExampleSet]
         gallery=gallery_of(dataset, heads, budget),
         copies=copy_sets(dataset, list(splits), locate, budget),
         near_sets=side_by_side(near_examples, Budget(image_bytes, samples)),
-        reasons=reasons_of(dataset, locate),
+        reasons=reasons.result(),
         settings=_settings(dataset.settings),
         format_names=OUTPUT_FORMATS,
         colours=COLOURS,

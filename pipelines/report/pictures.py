@@ -14,6 +14,7 @@ from shardwright.formats.spread import spread
 from shardwright.pipelines.index_heads import IndexHead
 from shardwright.pipelines.previews import Box, Preview, thumbnail
 from shardwright.pipelines.report import charts
+from shardwright.storage.round_trips import threads_for
 
 _SIDE, _QUALITY = 176, 75
 _FEWEST, _MOST_SHOWN, _MOST_MEASURED = 6, 24, 48
@@ -84,12 +85,16 @@ def gallery_of(dataset: Dataset, heads: Mapping[str, Sequence[IndexHead]], budge
     fetched = {(head, row) for head, row in in_turns if budget.allows("reading", sizes[head][row].as_py())}
     shown = set(spread([pick for pick in chain(*by_split) if pick in fetched] or in_turns, budget.shown))
 
+    to_read = {head: [row for row in some if (head, row) in fetched] for head, some in rows.items()}
+    with threads_for(next(iter(rows)).url) as threads:
+        images = threads.map(lambda head, some: list(head.images(some)) if some else [], rows, to_read.values())
+
     cards: list[Card] = []
     measured: list[tuple[int, int]] = []
-    for head, some in rows.items():
-        to_show, to_read = ([row for row in some if (head, row) in chosen] for chosen in (shown, fetched))
+    for (head, some), found in zip(rows.items(), images):
+        to_show = [row for row in some if (head, row) in shown]
         samples = dict(zip(to_show, head.previews(to_show))) if to_show else {}
-        for row, data in zip(to_read, head.images(to_read) if to_read else ()):
+        for row, data in zip(to_read[head], found):
             with suppress(BadImage):
                 measured.append(decoding.stored_size(data))
             if sample := samples.pop(row, None):

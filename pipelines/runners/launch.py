@@ -11,6 +11,7 @@ from shardwright.pipelines.outcome import Outcome
 from shardwright.pipelines.runners.beam_logging import logging_left_alone
 from shardwright.pipelines.terminal import say
 from shardwright.storage.errors import ShardwrightError, UsageError
+from shardwright.storage.round_trips import end_launch_cache, launch_cache
 from shardwright.transforms.failures import marked_error
 from shardwright.transforms.steps.guards import claimed, find_inputs, remove_scratch, with_series
 from shardwright.transforms.steps.options import BuildOptions
@@ -32,12 +33,14 @@ def build_on_cluster(locations: Sequence[str], options: BuildOptions, settings: 
         settings = with_series(settings, say)
         inputs = find_inputs(locations, options.reading(), settings, say)
         job.check_locations(inputs.locations)
+        stack.enter_context(launch_cache())
         if job.left_as != "planned":
             stack.enter_context(claimed(settings.out))
         before = find_dataset(settings.out)
         with _services(job, settings) as services, _plain_errors(job):
             pipeline = job.new_pipeline(services)
             graph.build_dataset(pipeline, inputs, settings)
+            end_launch_cache()
             job.submit(pipeline)
             if job.left_as:
                 return Outcome(job.left_as, settings.out, job=job.name)

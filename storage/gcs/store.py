@@ -71,19 +71,18 @@ class GcsStore(RemoteStore[GcsClient]):
                 lambda: self.blob(url).compose([*map(self.blob, sources)], delete_source_objects=True, **retrying()),
             )
 
-    def _move(self, source: str, target: str, size: int) -> None:
+    def promote(self, draft: str, target: str, size: int) -> None:
         """A true move leaves nothing for soft delete to bill. Emulators may not have it."""
-        old, new, token = self.blob(source), self.blob(target), None
-        if old.bucket.name == new.bucket.name:
-            with suppress(Refused, FileNotFoundError):
-                self.call(source, partial(old.bucket.move_blob, old, new.name, **retrying()))
-                return
-            # A try whose reply was lost has moved it.
-            if not self._holds(source, size) and self._holds(target, size):
-                return
-        while token := self.call(target, partial(new.rewrite, old, token, **retrying()))[0]:
+        old, new = self.call(draft, lambda: (self.blob(draft), self.blob(target)))
+        with suppress(Refused, FileNotFoundError):
+            self.call(draft, partial(old.bucket.move_blob, old, new.name, **retrying()))
+            return
+        # A try whose reply was lost has moved it.
+        if not self._holds(draft, size) and self._holds(target, size):
+            return
+        token = None
+        while token := self.call(draft, partial(new.rewrite, old, token, **retrying()))[0]:
             pass
-        self.delete([source])
 
     def _holds(self, url: str, size: int) -> bool:
         with suppress(FileNotFoundError):

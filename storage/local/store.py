@@ -192,9 +192,9 @@ class LocalStore(Store):
     def flush(self, urls: Iterable[str]) -> None:
         flushing.flush(urls)
 
-    def move(self, source: str, target: str) -> None:
+    def promote(self, draft: str, target: str, size: int) -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.replace(source, target)
+        os.replace(draft, target)
 
     def delete(self, urls: Iterable[str]) -> None:
         for url in urls:

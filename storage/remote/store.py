@@ -164,6 +164,10 @@ class RemoteStore(Store, Generic[Client]):
         root, prefix = _bucket_url(url), folder_prefix(url)[1]
         return (root + key for key, _, _ in self._objects(url, prefix) if not key.endswith("/"))
 
+    def sizes(self, url: str) -> dict[str, int]:
+        root, prefix = _bucket_url(url), folder_prefix(url)[1]
+        return {root + key: size for key, size, _ in self._objects(url, prefix) if not key.endswith("/")}
+
     def note_versions(self, urls: Sequence[str], versions: Versions) -> None:
         wanted = {
             root: [key for url in some if _can_exist(key := url[len(root) :])]
@@ -243,13 +247,6 @@ class RemoteStore(Store, Generic[Client]):
             for data in self._download_spans(spans):
                 sink.write([data])
 
-    def move(self, source: str, target: str) -> None:
-        entry = self.stat(source)
-        if entry is None or entry.is_dir:
-            raise FileNotFoundError(ENOENT, os.strerror(ENOENT), source)
-        if source != target:
-            self._move(source, target, entry.size)
-
     def _log_in(self) -> object:
         return self.client
 
@@ -273,9 +270,6 @@ class RemoteStore(Store, Generic[Client]):
     @abstractmethod
     def _upload(self, url: str) -> AbstractContextManager[Send]:
         """Takes an object's parts in order. The object appears if the block ends without an exception."""
-
-    @abstractmethod
-    def _move(self, source: str, target: str, size: int) -> None: ...
 
 
 def _can_exist(key: str) -> bool:

@@ -7,9 +7,10 @@ import os
 import re
 import threading
 from collections.abc import Mapping
-from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
+from xml.etree import ElementTree
 
 import boto3
 from botocore import UNSIGNED, exceptions
@@ -17,9 +18,10 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.httpsession import get_cert_path
+from botocore.loaders import create_loader
 from botocore.parsers import ResponseParserError
 from botocore.session import get_session
-from botocore.utils import get_environ_proxies, parse_timestamp
+from botocore.utils import get_environ_proxies
 from urllib3 import BaseHTTPResponse
 
 from shardwright.storage.remote.connections import Connections, small_body
@@ -37,12 +39,13 @@ from shardwright.storage.s3.login import LOG_IN, log_in
 from shardwright.storage.tasks import cancellation
 
 _PLAIN_SIGNATURE = re.compile(r"AWS4-HMAC-SHA256 Credential=.*/\d{8}/([^/]+)/s3/aws4_request")
-_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z")
 _ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
 _FIRST_GET_SECONDS = 2
 _IS_UNSIGNED = "shardwright_unsigned"
 # botocore's names for the providers that ask a metadata service.
 _ROLE_PROVIDERS = ("iam-role", "container-role", "Ec2InstanceMetadata", "EcsContainer")
+# It keeps the service model, so that a forked worker need not parse it again: 0.07 s each.
+_shared_loader = cache(create_loader)
 _CREDENTIAL_CODES = {
     "AuthorizationHeaderMalformed",
     "ExpiredToken",
@@ -86,7 +89,7 @@ class S3Client:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
+        session.register_component("data_loader", _shared_loader(session.get_config_variable("data_path")))
         self.login = log_in(session)
         try:
             self.boto = boto3.Session(botocore_session=session).client("s3", config=config)
@@ -100,6 +103,7 @@ class S3Client:
         self._first_gets: dict[str, threading.Event] = {}
         self._sent = threading.local()
         self.boto.meta.events.register("before-send.s3.GetObject", self._note_request)
+        self.boto.meta.events.register("before-parse.s3.ListObjectsV2", _parse_objects)
         self.boto.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         self.boto.meta.events.register_first("needs-retry.s3", self._amend_retries)
         if self.login.found is None:
@@ -198,13 +202,23 @@ class S3Client:
                 self._routes[bucket] = _Route(prefix, region, Connections(prefix, proxy, self._ca_bundle))
 
 
-def _parse_time(value: Any) -> Any:
-    """botocore's own parser takes five sixths of the time that a listing costs."""
-    return (
-        datetime.fromisoformat(value)
-        if isinstance(value, str) and _ISO_TIME.fullmatch(value)
-        else parse_timestamp(value)
+def _parse_objects(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
+    """Take a listing's objects out before botocore's own parser sees them, which takes 17 times as long."""
+    if response_dict["status_code"] != 200:
+        return
+    try:
+        page = ElementTree.fromstring(response_dict["body"])
+    except ElementTree.ParseError:
+        return
+    contents, key, size, etag = (
+        page.tag.removesuffix("ListBucketResult") + name for name in ("Contents", "Key", "Size", "ETag")
     )
+    customized_response_dict["Contents"] = [
+        {"Key": one.findtext(key), "Size": int(one.findtext(size, 0)), "ETag": one.findtext(etag, "")}
+        for one in page.findall(contents)
+    ]
+    page[:] = [child for child in page if child.tag != contents]
+    response_dict["body"] = ElementTree.tostring(page)
 
 
 def _add_md5(request: Any, **_: object) -> None:

@@ -138,12 +138,11 @@ class S3Store(RemoteStore[S3Client]):
         condition = {"IfNoneMatch": "*", "Metadata": {WRITE_MARK: mark}} if mark else {}
         self.client.boto.put_object(**_address(url), Body=data, **condition, **_checksum(url, data))
 
-    def _move(self, source: str, target: str, size: int) -> None:
+    def promote(self, draft: str, target: str, size: int) -> None:
         if size > COPY_BYTES:
-            self.join(target, [(source, 0, size, 0)])
+            self.join(target, [(draft, 0, size, 0)])
         else:
-            self._copy("copy_object", target, source)
-        self.delete([source])
+            self._copy("copy_object", target, draft)
 
     def _copy(self, operation: str, target: str, source: str, **parameters: Any) -> Any:
         try:

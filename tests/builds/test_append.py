@@ -91,6 +91,7 @@ def test_only_the_shards_of_removed_and_changed_samples_are_replaced(tmp_path):
         "added": 10,
         "removed": 1,
         "remembered": 0,
+        "renamed": 0,
     }
     build(tmp_path / "in/all.jsonl", "-o", tmp_path / "next", "--previous", tmp_path / "o")
     assert splits_by_identity(out) == splits_by_identity(tmp_path / "next")

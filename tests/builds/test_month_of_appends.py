@@ -167,6 +167,9 @@ class Record:
             listed = diff(self.copy, self.out).changes()
             told = {((new or old).identity.rpartition("/")[2], kind) for kinds, old, new in listed for kind in kinds}
             assert told == changes_between(self.photos, photos, self._is_resized)
+            if len(self.tried) == 1 and described(copy)["digest"] != described(self.copy)["digest"]:
+                changes, counts = described(copy)["changes"], Counter(kind for _, kind in told)
+                assert (changes["added"], changes["removed"]) == (counts["added"], counts["removed"])
         if not was_killed:
             files = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()}
             assert {url.removeprefix(f"{self.out}/") for url in store_for(self.out).walk(self.out)} == files

@@ -222,6 +222,20 @@ def test_previous_builds_are_found_by_a_pattern(kind, request, tmp_path):
     assert len(splits("b")) == 20 and splits("b") < splits("a")
 
 
+@pytest.mark.parametrize("kind", ["gcs", MINIO])
+def test_an_append_downloads_each_index_file_once(kind, request, tmp_path):
+    bucket = request.getfixturevalue(kind)
+    arguments = write_tree(tmp_path / "in", {"cat": 10, "dog": 10}), "-o", f"{bucket.url}/out", "--append"
+    first = build(*arguments)
+    write_tree(tmp_path / "in", {"ant": 3}, start=20)
+    bucket.proxy.reset()
+    assert build(*arguments, "--workers", 1)["appended"]["samples_kept"] == 20
+    for split in first["splits"].values():
+        assert len(bucket.proxy.seen("GET", split["index"][0]["path"])) == 1
+    # By the launcher, before and after; by the worker, to plan and to commit.
+    assert len(bucket.proxy.seen("GET", "/out/dataset.json")) <= 10
+
+
 def test_secrets_reach_no_output_and_no_log(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "hunter2-session")
     signed = "?X-Amz-Credential=hunter2&X-Amz-Signature=hunter2"

@@ -111,7 +111,7 @@ def test_a_cut_while_a_killed_commit_is_being_finished(recorded, tmp_path):
         out = str(restore(ready, tmp_path / f"disk{kill_at}") / OUT)
         again = Recording(tmp_path / f"disk{kill_at}")
         with again.running(kill_at), suppress(Killed):
-            commit.begin(Settings(out=out, overwrite=True), journal.dataset, journal.moves)
+            commit.begin(Settings(out=out, overwrite=True), journal.dataset, journal.moves, commit.survey(out))
             commit.finish_cut_commit(out)
             break
         with again.running():

@@ -9,6 +9,8 @@ from tests.building import build, index_rows, refusal, splits_by_identity, write
 from tests.in_process import build_in_process
 from tests.pictures import jpeg
 
+COUNTS = ("kept", "added", "removed", "remembered", "renamed")
+
 
 def lines(numbers, **more):
     return [{"image": f"{n}.jpg", "picture": n, "label": "mz"[n % 2], "shop": n // 4, **more} for n in numbers]
@@ -37,7 +39,17 @@ def test_samples_keep_their_split_through_absence_renaming_and_a_new_seed(tmp_pa
     assert {name.removeprefix("renamed/"): split for name, split in after.items()}.items() >= before.items()
     assert Counter(after.values()) == {"train": 140, "valid": 40, "test": 20}
     assert last["classes"] == second["classes"]
-    assert [last["changes"][name] for name in ("kept", "added", "removed", "remembered")] == [35, 165, 15, 65]
+    assert [last["changes"][name] for name in COUNTS] == [50, 150, 0, 50, 15]
+
+
+def test_a_moved_image_counts_once_and_a_copy_is_an_addition(tmp_path):
+    def named(**pictures):
+        return [{"image": f"{name}.jpg", "label": name[0], "picture": number} for name, number in pictures.items()]
+
+    day(tmp_path, 1, named(a0=0, a1=1, a2=2, a3=3, a4=4, a5=5, a6=5))
+    # Moved; moved and copied; replaced, with its old image under a new name; removed; two copies that became one.
+    second, _ = day(tmp_path, 2, named(b0=0, b1=1, c1=1, a2=20, b2=2, a4=4, b5=5))
+    assert [second["changes"][name] for name in COUNTS] == [5, 2, 2, 2, 3]
 
 
 def test_new_samples_restore_a_changed_ratio(tmp_path):

@@ -198,7 +198,7 @@ def about_to_commit(tree, tmp_path, monkeypatch):
 
 
 def test_a_commit_cut_at_every_step_is_completed_and_never_mixes(about_to_commit, tmp_path, monkeypatch):
-    start, (_, dataset, moves), old, new = about_to_commit
+    start, (_, dataset, moves, _), old, new = about_to_commit
     for allowed in count():
         out, steps = tmp_path / f"cut{allowed}", count()
         shutil.copytree(start, out)
@@ -215,7 +215,7 @@ def test_a_commit_cut_at_every_step_is_completed_and_never_mixes(about_to_commit
             for name in ("replace", "unlink"):
                 patch.setattr(os, name, mortal(getattr(os, name)))
             try:
-                commit.begin(Settings(out=str(out), overwrite=True), dataset, moves)
+                commit.begin(Settings(out=str(out), overwrite=True), dataset, moves, commit.survey(str(out)))
                 commit.finish_cut_commit(str(out))
                 break
             except Killed:

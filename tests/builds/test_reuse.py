@@ -187,6 +187,13 @@ def test_a_series_is_up_to_date_after_a_touch(tmp_path, options):
     shardwright("verify", tmp_path / "out")
 
 
+def test_small_files_are_reused_from_the_second_build_of_a_series(tmp_path):
+    folder = write_tree(tmp_path / "in", {"cat": 3})
+    time.sleep(0.03)
+    build_in_process(folder, tmp_path / "out", append=True)
+    assert build(write_tree(folder, {"dog": 1}, start=3), "-o", tmp_path / "out", "--append")["reused"] == 3
+
+
 def test_two_samples_that_swap_their_images_make_another_dataset(tmp_path):
     folder = write_tree(tmp_path / "in", {"cat": 2}) / "cat"
     first = build_in_process(folder.parent, tmp_path / "one", split="none")

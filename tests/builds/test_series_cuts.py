@@ -10,6 +10,7 @@ from shardwright.storage.local import flushing
 from shardwright.transforms import Settings
 from shardwright.transforms.steps.batch import unpack
 from shardwright.transforms.steps.history import previous
+from shardwright.transforms.steps.history.indexes import index_jobs
 from shardwright.transforms.steps.history.series import earlier_builds
 from tests.building import index_rows, write_table
 from tests.in_process import build_in_process
@@ -51,7 +52,7 @@ def distinct_states(recording):
 def remembered(disk):
     """The ledger that the same command reads when it is run again."""
     builds = earlier_builds(Settings(out=str(disk / "day2"), previous=str(disk / "day1"), overwrite=True))
-    jobs = previous.ledger_jobs(builds)
+    jobs = index_jobs(builds, None, "history")
     ledger = unpack(entries.batch for job in jobs for _, entries in previous.scatter_ledger(job, 1, by="uid"))
     return set(zip(ledger["uid"].to_pylist(), ledger["split"].to_pylist()))
 

@@ -73,9 +73,9 @@ def test_names_are_literal(store, root):
     assert names(root) == sorted([*ODD_NAMES, "img1.jpg", "starry.jpg"])
     for name in ODD_NAMES:
         assert store.read(f"{root}/{name}") == name.encode()
-        store.move(f"{root}/{name}", f"{root}/moved/{name}")
+        store.promote(f"{root}/{name}", f"{root}/moved/{name}", len(name.encode()))
         assert store.read(f"{root}/moved/{name}", 1) == name.encode()[1:]
-    store.delete(f"{root}/moved/{name}" for name in [*ODD_NAMES, "never there"])
+    store.delete(f"{root}{folder}/{name}" for folder in ("", "/moved") for name in [*ODD_NAMES, "never there"])
     store.delete([])
     assert names(root) == ["img1.jpg", "starry.jpg"]
 
@@ -93,7 +93,7 @@ def test_missing_files_raise(store, root):
         lambda: store.read(gone),
         lambda: store.read(gone, 5, 0),
         lambda: store.open(gone),
-        lambda: store.move(gone, f"{root}/target"),
+        lambda: store.promote(gone, f"{root}/target", 1),
         lambda: store.join(f"{root}/target", [(gone, 1, 5, 0)]),
         lambda: store.join(f"{root}/target", [(gone, 1, 6 * MIB, 0)]),
     ):
@@ -212,10 +212,10 @@ def test_join(store, root, layout):
 
 
 @pytest.mark.parametrize("size", [0, 6 * MIB])
-def test_move_replaces_the_target(store, root, size):
+def test_promote_replaces_the_target(store, root, size):
     fill(root, {"source": DATA[:size], "to/target": b"old"})
-    store.move(f"{root}/source", f"{root}/to/target")
-    store.move(f"{root}/to/target", f"{root}/to/target")
+    store.promote(f"{root}/source", f"{root}/to/target", size)
+    store.delete([f"{root}/source"])
     assert (names(root), store.read(f"{root}/to/target")) == (["to/target"], DATA[:size])
 
 

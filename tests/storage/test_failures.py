@@ -37,7 +37,7 @@ def operations(store, url):
         lambda: store.put(url, b"x", exclusive=True),
         lambda: write(store, url, DATA[: 8 * MIB + 1]),
         lambda: store.join(f"{url}2", [(url, 0, 6 * MIB, 0)]),
-        lambda: store.move(url, f"{url}2"),
+        lambda: store.promote(url, f"{url}2", 1),
         lambda: store.delete([url]),
     ]
 
@@ -127,7 +127,8 @@ def test_everything_survives_frequent_faults(bucket):
     assert list(store.read_spans([(url, WHOLE_FILE, 0, 0) for url in files])) == list(files.values())
     write(store, f"{root}/large", DATA)
     store.join(f"{root}/joined", [(f"{root}/large", 0, len(DATA), 0), (f"{root}/small/09", 0, 8991, 0)])
-    store.move(f"{root}/joined", f"{root}/moved")
+    store.promote(f"{root}/joined", f"{root}/moved", store.stat(f"{root}/joined").size)
+    store.delete([f"{root}/joined"])
     with store.open(f"{root}/moved") as file:
         assert b"".join(iter(lambda: file.read(100_000), b"")) == DATA + DATA[9:9000]
     store.delete([*files, f"{root}/large"])

@@ -43,7 +43,7 @@ def test_no_write_is_sent_even_if_anyone_may_write(filled, monkeypatch):
     for write in (
         lambda: store.put(url, b"x"),
         lambda: store.delete([url]),
-        lambda: store.move(url, f"{url}2"),
+        lambda: store.promote(url, f"{url}2", 1),
         stream,
     ):
         with pytest.raises(StorageError, match="credentials were found, and writing needs some"):

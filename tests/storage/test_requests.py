@@ -145,7 +145,7 @@ def test_joining_and_moving_download_nothing(bucket, monkeypatch):
     for url, *_ in parts:
         store.put(url, DATA[: 6 * MIB])
     store.join(f"{bucket.url}/joined", parts)
-    store.move(f"{bucket.url}/joined", f"{bucket.url}/moved")
+    store.promote(f"{bucket.url}/joined", f"{bucket.url}/moved", 12 * MIB)
     assert bucket.proxy.bytes_served < 50_000
     assert store.read(f"{bucket.url}/moved") == DATA[: 6 * MIB] * 2
 

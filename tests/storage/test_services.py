@@ -36,7 +36,7 @@ def test_a_large_object_is_moved_in_equal_parts(s3, monkeypatch):
     monkeypatch.setattr("shardwright.storage.s3.store.COPY_BYTES", 5 * MIB)
     monkeypatch.setattr(multipart, "COPY_BYTES", 5 * MIB)
     (span,), whole = stored_spans(s3.store, s3.url, [11 * MIB + 1])
-    s3.store.move(span[0], f"{s3.url}/moved")
+    s3.store.promote(span[0], f"{s3.url}/moved", len(whole))
     assert s3.proxy.bytes_served < 50_000 and len(s3.proxy.seen("PUT", "partNumber")) == 3
     assert s3.store.read(f"{s3.url}/moved") == whole
 
@@ -120,7 +120,8 @@ def test_purge_drops_only_old_versions_of_the_named_paths(server):
 def test_gcs_moves_without_a_copy_where_it_can(gcs, gcs_server, fault):
     gcs.store.put(f"{gcs.url}/a b", b"abc")
     gcs.proxy.spoil_once(fault, "POST", "/moveTo/")
-    gcs.store.move(f"{gcs.url}/a b", f"{gcs.url}/to/c?")
+    gcs.store.promote(f"{gcs.url}/a b", f"{gcs.url}/to/c?", 3)
+    gcs.store.delete([f"{gcs.url}/a b"])
     assert (list(gcs.store.walk(gcs.url)), gcs.store.read(f"{gcs.url}/to/c?")) == ([f"{gcs.url}/to/c?"], b"abc")
     assert gcs_server.soft_deleted == ([("a b", 3)] if isinstance(fault, tuple) else [])
 

@@ -12,7 +12,7 @@ from shardwright.formats.inputs.discovery import discover
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import ShardwrightError, StorageError, UsageError
 from shardwright.storage.patterns import expand
-from shardwright.transforms.steps.history.series import history_files, is_out
+from shardwright.transforms.steps.history.series import is_out
 from shardwright.transforms.steps.out import commit
 from shardwright.transforms.steps.read.builds import with_index
 from shardwright.transforms.steps.settings import OFF, Settings
@@ -39,13 +39,20 @@ def refuse_inputs_in_out(locations: Iterable[str], settings: Settings) -> None:
 @contextmanager
 def claimed(out: str) -> Iterator[None]:
     """Have OUT ready for a build, with any commit that was cut short completed."""
-    entry = store_for(out).stat(out)
-    if entry and not entry.is_dir:
-        raise UsageError(f"OUT ({out}) is a file. Choose a folder.")
     with _locked(out):
-        commit.finish_cut_commit(out)
-        commit.refuse_strangers(out, find_dataset(out))
+        found = commit.survey(out)
+        if found.journal:
+            commit.finish_cut_commit(out)
+            found = commit.survey(out)
+        if found.dataset is None:
+            _refuse_file(out)
+        commit.refuse_strangers(out, found)
         yield
+
+
+def _refuse_file(out: str) -> None:
+    if (entry := store_for(out).stat(out)) and not entry.is_dir:
+        raise UsageError(f"OUT ({out}) is a file. Choose a folder.")
 
 
 @contextmanager
@@ -54,6 +61,7 @@ def _locked(out: str) -> Iterator[None]:
     if paths.is_remote(out):
         yield
         return
+    _refuse_file(out)
     is_new = not os.path.isdir(out)
     os.makedirs(out, exist_ok=True)
     folder = os.open(out, os.O_RDONLY)
@@ -100,11 +108,11 @@ def settle_near_duplicates(settings: Settings, say: Callable[[str], object]) -> 
     """A series inherits the flag, and the check has to know. settings.previous is settled already."""
     if settings.near_duplicates is not None or settings.previous == OFF:
         return bool(settings.near_duplicates)
-    for folder in filter(None, [settings.previous, settings.out]):
+    for folder in filter(None, dict.fromkeys([settings.previous, settings.out])):
         # The guards of OUT say what is wrong with it.
         with suppress(ShardwrightError, OSError):
             build = _published(folder)
-            is_in_series = build and (folder == settings.previous or settings.append or history_files(build))
+            is_in_series = build and (folder == settings.previous or settings.append or build.has_history())
             if build and is_in_series and build.settings.get("near_duplicates"):
                 say(f"--near-duplicates is carried over from {folder}. --no-near-duplicates switches it off.")
                 return True

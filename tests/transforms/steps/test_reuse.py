@@ -135,7 +135,7 @@ def test_other_boxes_need_no_read_and_other_settings_do(folder, tmp_path, monkey
 def test_damaged_entries_are_passed_over(folder, tmp_path):
     batch = rows_of(folder, [(None, [])] * 4)
     *_, settings = attempt(batch, tmp_path, resize=24)
-    for url in storage.LOCAL.walk(progress_folder(settings)):
+    for url in storage.LOCAL.walk(progress_folder(settings.out)):
         storage.LOCAL.put(url, storage.LOCAL.read(url).replace(b"jpeg", b"webp"))
     assert attempt(batch, tmp_path, resize=24)[1] == 0
 
@@ -147,7 +147,7 @@ def test_a_mask_that_changed_after_it_was_reused_fails_the_build(tmp_path):
     batch = rows_of(tmp_path, [(None, ["mask"])])
     attempt(batch, tmp_path / "out", resize=24)
     rows, reused, settings = attempt(batch, tmp_path / "out", resize=24)
-    storage.LOCAL.delete(list(storage.LOCAL.walk(progress_folder(settings))))
+    storage.LOCAL.delete(list(storage.LOCAL.walk(progress_folder(settings.out))))
     marked((0, 0, 9, 9), size=(48, 48)).quantize(2).save(tmp_path / "mask", "PNG")
     with pytest.raises(DataError, match="mask changed or vanished"):
         results(rows, settings)

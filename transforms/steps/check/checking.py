@@ -28,6 +28,7 @@ from shardwright.transforms.steps.reuse.facts import Checked, encode_checked
 from shardwright.transforms.steps.reuse.progress import keep_progress, staging_folder
 from shardwright.transforms.steps.reuse.recalling import ENTRY, recall_unchanged, with_kept
 from shardwright.transforms.steps.reuse.sources import (
+    first_versions,
     may_have_geometry,
     needs_converting,
     source_versions,
@@ -67,7 +68,7 @@ def check_batch(
     """
     rows = given = columns.with_at_least(batch.table(), stage_columns.CHECK | stage_columns.SOURCES)
     headers: dict[str, Header] = {}
-    versions: storage.Versions = {}
+    versions = {} if reuse.jobs else first_versions(rows, settings)
     waiting: list[tuple[list[int], Findings]] = []
     to_measure, to_fit = may_have_geometry(rows), np.zeros(len(rows), bool)
     if ENTRY in rows.column_names:

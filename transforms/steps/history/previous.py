@@ -2,33 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.formats.dataset.description import HISTORY_FOLDER, Dataset, File, dataset_as_of
+from shardwright.formats.dataset.description import HISTORY_FOLDER
 from shardwright.formats.dataset.index import encode_parquet
-from shardwright.formats.dataset.stored import (
-    FINGERPRINT_COLUMNS,
-    fetch_files,
-    parse_index_part,
-    runs_of_files,
-    stored_fingerprints,
-)
+from shardwright.formats.dataset.stored import FINGERPRINT_COLUMNS, stored_fingerprints
 from shardwright.formats.inputs.base import ReadPlan
 from shardwright.formats.outputs import output_format
 from shardwright.storage.errors import UsageError
-from shardwright.transforms.steps.batch import Batch, scatter_by_hash, unpack
+from shardwright.transforms.steps.batch import Batch, pack, scatter_by_hash, unpack
 from shardwright.transforms.steps.history import recognising
+from shardwright.transforms.steps.history.indexes import IndexJob, index_jobs, row_count
+from shardwright.transforms.steps.history.pairing import numbered_among_equals
 from shardwright.transforms.steps.history.series import (
-    Build,
     Series,
     earlier_builds,
     grouped_alike,
-    history_files,
-    index_files,
     input_builds,
     settle_series,
 )
@@ -36,7 +28,7 @@ from shardwright.transforms.steps.history.signing import signatures_from_shards
 from shardwright.transforms.steps.out.drafts import Draft, draft_bytes
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.fetching import with_fingerprints
-from shardwright.transforms.steps.rows.hashing import Hashes, hash_texts, keyed, mix
+from shardwright.transforms.steps.rows.hashing import Hashes, hash_rows, hash_texts, keyed, mix
 from shardwright.transforms.steps.rows.routing import (
     Group,
     Joined,
@@ -51,17 +43,6 @@ from shardwright.transforms.steps.settings import Settings
 #: An entry whose sketch is 0 is of an image as it was stored, where that differs from the input's.
 _LEDGER = ["identity_hash", "uid", "sketch", "fingerprint", "group_hash", "split"]
 _FROM_INDEX = ["identity", "uid", "sketch", *FINGERPRINT_COLUMNS, "group", "split"]
-_MOST_JOBS = 1000
-
-
-class LedgerJob(NamedTuple):
-    """Some of an earlier build's files, by number: the jobs are part of the graph, whose size Dataflow limits."""
-
-    folder: str
-    created: str
-    numbers: range
-    #: The build's place among the earlier ones.
-    rank: int
 
 
 @dataclass(frozen=True)
@@ -72,10 +53,10 @@ class History:
     settings: Settings
     series: Series
     #: The ledgers of the earlier builds, and how many entries they have.
-    ledger: list[LedgerJob]
+    ledger: list[IndexJob]
     entries: int
     #: The indexes of the input builds that were grouped by the same field as this one.
-    input_groups: list[LedgerJob]
+    input_groups: list[IndexJob]
 
     def series_for(self, settings: Settings) -> Series:
         if settings.recorded() != self.settings.recorded():
@@ -86,30 +67,9 @@ class History:
 def find_history(settings: Settings, inputs: Sequence[ReadPlan]) -> History:
     earlier, packed = earlier_builds(settings), input_builds(inputs)
     series = settle_series(settings, earlier, packed, inputs)
-    input_groups = ledger_jobs(grouped_alike(packed, series.settings), with_history=False)
-    return History(settings, series, ledger_jobs(earlier), ledger_size(earlier), input_groups)
-
-
-def ledger_jobs(builds: Sequence[Build], *, with_history: bool = True) -> list[LedgerJob]:
-    jobs = []
-    for rank, (folder, dataset) in enumerate(builds):
-        files = _ledger_files(dataset) if with_history else index_files(dataset)
-        runs = runs_of_files(files, _MOST_JOBS // len(builds) + 1)
-        jobs += [LedgerJob(folder, dataset.created, run, rank) for run in runs]
-    return jobs
-
-
-def _fetched(job: LedgerJob) -> Iterator[tuple[bytes, str, File]]:
-    files = _ledger_files(dataset_as_of(job.folder, job.created))
-    return fetch_files(job.folder, files[job.numbers.start : job.numbers.stop])
-
-
-def ledger_size(builds: Sequence[Build]) -> int:
-    return sum(file.samples for build in builds for file in _ledger_files(build.dataset))
-
-
-def _ledger_files(dataset: Dataset) -> list[File]:
-    return index_files(dataset) + history_files(dataset)
+    ledger = index_jobs(earlier, settings.scratch, HISTORY_FOLDER)
+    input_groups = index_jobs(grouped_alike(packed, series.settings), settings.scratch)
+    return History(settings, series, ledger, row_count(earlier, HISTORY_FOLDER), input_groups)
 
 
 def group_hashes(groups: pa.ChunkedArray, field: str | None) -> Hashes:
@@ -117,22 +77,31 @@ def group_hashes(groups: pa.ChunkedArray, field: str | None) -> Hashes:
     return np.where(columns.present(groups), keyed(hash_texts(groups), f"group {field}", 0), np.uint64(0))
 
 
-def scatter_ledger(job: LedgerJob, buckets: int, *, by: str) -> Iterator[tuple[int, Joined]]:
+def scatter_ledger(job: IndexJob, buckets: int, *, by: str) -> Iterator[tuple[int, Joined]]:
     for ledger in read_ledgers(job):
         yield from _scattered(ledger, buckets, by)
 
 
-def scatter_history(job: LedgerJob, *, buckets: int, settings: Settings) -> Iterator[tuple[int, Joined]]:
+def scatter_history(job: IndexJob, *, buckets: int, settings: Settings) -> Iterator[tuple[int, Joined]]:
     for ledger in read_ledgers(job, signs=bool(settings.near_duplicates)):
         yield from _scattered(ledger, buckets, "uid")
 
 
-def scatter_images(job: LedgerJob, buckets: int, *, reencodes: bool) -> Iterator[tuple[int, Joined] | Tagged]:
+def with_gone_names(ledger: pa.Table, rows: pa.Table | None) -> Batch:
+    """`is_gone` marks the samples of the previous build whose identities are no longer in the input."""
+    is_gone = columns.numbers(ledger["age"]) == 0
+    if rows is not None:
+        names = columns.numbers(rows["uid"])[columns.live(rows)]
+        is_gone &= columns.look_up(columns.numbers(ledger["identity_hash"]), names) < 0
+    return pack(columns.put(ledger, is_gone=is_gone))
+
+
+def scatter_images(entries: Batch, buckets: int, *, reencodes: bool) -> Iterator[tuple[int, Joined] | Tagged]:
     """Input images by sketch and, by fingerprint, those that a sketch of today's input would not find."""
-    for ledger in read_ledgers(job):
-        yield from _scattered(ledger, buckets, "sketch")
-        known = ledger if reencodes else ledger.filter(columns.numbers(ledger["sketch"]) == 0)
-        yield from map(Tagged, recognising.scatter_known(known.select(["fingerprint", "split", "age"]), buckets))
+    ledger = entries.table()
+    yield from _scattered(ledger, buckets, "sketch")
+    known = ledger if reencodes else ledger.filter(columns.numbers(ledger["sketch"]) == 0)
+    yield from map(Tagged, recognising.scatter_known(known.select(["fingerprint", "split", "age"]), buckets))
 
 
 def _scattered(ledger: pa.Table, buckets: int, by: str) -> Iterator[tuple[int, Joined]]:
@@ -141,23 +110,22 @@ def _scattered(ledger: pa.Table, buckets: int, by: str) -> Iterator[tuple[int, J
 
 
 def read_ledgers(
-    job: LedgerJob, *, signs: bool | None = None, note: Callable[[str], object] = lambda _: None
+    job: IndexJob, *, signs: bool | None = None, note: Callable[[str], object] = lambda _: None
 ) -> Iterator[pa.Table]:
     """Of entries that disagree, the one with the lowest age is believed.
 
     signs: None leaves signatures out, False gives those that are there, and True makes those that an index lacks.
     """
-    group_by = dataset_as_of(job.folder, job.created).settings["group_by"]
     names = _LEDGER if signs is None else [*_LEDGER, "signature"]
-    for data, url, file in _fetched(job):
-        if is_history := file.path.startswith(f"{HISTORY_FOLDER}/"):
-            ledger = parse_index_part(data, url, file, names)
+    for split, _, fetched in job.fetch():
+        if split is None:
+            ledger = fetched.read(names)
         else:
-            index = parse_index_part(data, url, file, [*_FROM_INDEX, *names[len(_LEDGER) :]])
+            index = fetched.read([*_FROM_INDEX, *names[len(_LEDGER) :]])
             if signs and index["signature"].null_count:
-                index = columns.put(index, signature=signatures_from_shards(job.folder, file, note))
-            ledger = _ledger_of_index(index, group_by, names)
-        yield columns.put(ledger, age=np.full(len(ledger), 2 * job.rank + is_history, np.int8))
+                index = columns.put(index, signature=signatures_from_shards(job, split, fetched, note))
+            ledger = _ledger_of_index(index, job.dataset.settings["group_by"], names)
+        yield columns.put(ledger, age=np.full(len(ledger), 2 * job.rank + (split is None), np.int8))
 
 
 def _ledger_of_index(index: pa.Table, group_by: str | None, names: list[str]) -> pa.Table:
@@ -169,13 +137,12 @@ def _ledger_of_index(index: pa.Table, group_by: str | None, names: list[str]) ->
     return pa.concat_tables([index.select(names), stored.select(names)])
 
 
-def scatter_packed_groups(job: LedgerJob, buckets: int) -> Iterator[tuple[int, Joined]]:
+def scatter_packed_groups(job: IndexJob, buckets: int) -> Iterator[tuple[int, Joined]]:
     """The index of an input build has each sample's group, also where its shards lack the field."""
-    formats = dataset_as_of(job.folder, job.created).formats
     # A sample that is read from a format without keys is known by its offset.
-    offsets = [f"{name}_offset" for name in formats if not output_format(name).holds_keys]
-    for data, url, file in _fetched(job):
-        index = parse_index_part(data, url, file, ["identity", "group", *FINGERPRINT_COLUMNS, *offsets])
+    offsets = [f"{name}_offset" for name in job.dataset.formats if not output_format(name).holds_keys]
+    for _, _, fetched in job.fetch():
+        index = fetched.read(["identity", "group", *FINGERPRINT_COLUMNS, *offsets])
         names = spots = hash_texts(index["identity"])
         if offsets:
             spots = hash_texts(pc.binary_join_element_wise("byte", index[offsets[0]].cast(pa.string()), " "))
@@ -213,12 +180,30 @@ def recall_by_image(
         entry = columns.places_in(images, columns.flat(ledger["fingerprint"]))
         known = doubtful & (entry >= 0)
         rows = columns.update(rows, known, earlier_split=ledger["split"].take(entry[known]))
+        rows = columns.put(rows, was_renamed=_renamed(rows, known, ledger))
         if known_images:
             unseen = columns.look_up(input_sketches(rows), columns.numbers(ledger["sketch"])) < 0
             is_new = live & ~known & (doubtful | unseen)
     if known_images:
         yield from map(Tagged, recognising.ask(rows, live if asks_all else is_new, buckets))
     yield from scatter_by_image(rows, buckets)
+
+
+def _renamed(rows: pa.Table, known: columns.Mask, ledger: pa.Table) -> columns.Mask:
+    """As many new samples of an image as it has lost names. known: the rows whose images are in the ledger."""
+    new = known & ~columns.mask(rows["was_in_previous"])
+    if not new.any():
+        return new
+    gone = ledger.filter(ledger["is_gone"])
+    # A sample that was written twice has two entries.
+    gone = gone.take(np.unique(columns.numbers(gone["uid"]), return_index=True)[1])
+    some = columns.select(rows, new)
+    images = pc.coalesce(some["origin_fingerprint"], some["fingerprint"])
+    new_keys, gone_keys = [
+        numbered_among_equals(hash_rows([fingerprints]), columns.numbers(table["uid"]))
+        for table, fingerprints in ((some, images), (gone, gone["fingerprint"]))
+    ]
+    return columns.within(new, np.isin(new_keys, gone_keys))
 
 
 def _may_be_remembered_elsewhere(rows: pa.Table, ledger: pa.Table) -> columns.Mask:

@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from shardwright.formats.dataset.description import HISTORY_FOLDER, Dataset, File, find_dataset, read_dataset
+from shardwright.formats.dataset.description import Dataset, find_dataset, read_dataset
 from shardwright.formats.inputs.base import ReadPlan
 from shardwright.formats.outputs import OUTPUT_FORMATS
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError, UsageError
+from shardwright.transforms.steps.history.indexes import Build
 from shardwright.transforms.steps.out import commit
 from shardwright.transforms.steps.rows.field_values import LABEL
 from shardwright.transforms.steps.settings import OFF, Settings
 
 _MOST_ANCESTORS = 1000
-
-
-class Build(NamedTuple):
-    folder: str
-    dataset: Dataset
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,8 @@ class Series:
     #: The folders of the builds whose splits are kept. Where they disagree, the first is believed.
     earlier: tuple[str, ...] = ()
     ancestors: tuple[str, ...] = ()
+    #: How many samples the first of them has, without repeats.
+    previous_samples: int = 0
     #: The names of the settings that were carried over.
     carried: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -43,14 +41,6 @@ class Series:
 
 def is_out(folder: str, out: str) -> bool:
     return paths.contains(out, folder) and paths.contains(folder, out)
-
-
-def index_files(dataset: Dataset) -> list[File]:
-    return [file for split in dataset.splits.values() for file in split.index]
-
-
-def history_files(dataset: Dataset) -> list[File]:
-    return [file for file in dataset.files if file.path.startswith(f"{HISTORY_FOLDER}/")]
 
 
 def named_previous(settings: Settings) -> Build | None:
@@ -81,7 +71,7 @@ def _standing_member(settings: Settings) -> Build | None:
     if dataset and settings.append:
         return Build(settings.out, dataset)
     if dataset is None or not (
-        history_files(dataset) or (settings.previous and is_out(settings.previous, settings.out))
+        dataset.has_history() or (settings.previous and is_out(settings.previous, settings.out))
     ):
         return None
     # Without --overwrite OUT can only be found up to date or be repaired, which must not need its damaged files.
@@ -140,7 +130,7 @@ def settle_series(settings: Settings, earlier: list[Build], packed: list[Build],
     if not settings.append and any(build.folder == settings.out for build in earlier):
         notes.append(f"The splits and history of the build that stood in OUT are kept. --previous {OFF} starts afresh.")
     for folder, dataset in earlier if settings.near_duplicates else ():
-        if history_files(dataset) and not dataset.settings.get("near_duplicates"):
+        if dataset.has_history() and not dataset.settings.get("near_duplicates"):
             notes.append(
                 f"{folder} was built without --near-duplicates. Images that had left the series by then are known "
                 "only by their bytes, unless an earlier build took their signatures."
@@ -159,6 +149,7 @@ def settle_series(settings: Settings, earlier: list[Build], packed: list[Build],
         settled,
         earlier=tuple(build.folder for build in earlier),
         ancestors=tuple(ancestors)[:_MOST_ANCESTORS],
+        previous_samples=sum(split.samples - split.repeats for _, one in earlier[:1] for split in one.splits.values()),
         carried=tuple(carried),
         notes=tuple(notes),
         is_member=bool(earlier) or settings.previous not in (None, OFF),

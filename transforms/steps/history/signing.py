@@ -6,22 +6,21 @@ from functools import partial
 
 import pyarrow as pa
 
-from shardwright.formats.dataset.description import File, read_dataset
-from shardwright.formats.dataset.stored import place_columns, read_images, read_index_part
+from shardwright.formats.dataset.stored import Fetched, place_columns, read_images
 from shardwright.formats.images.headers import BadImage
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError
+from shardwright.transforms.steps.history.indexes import IndexJob
 
 _ROWS_AT_ONCE = 4096
 
 
-def signatures_from_shards(folder: str, file: File, note: Callable[[str], object]) -> pa.Array:
+def signatures_from_shards(job: IndexJob, split: str, fetched: Fetched, note: Callable[[str], object]) -> pa.Array:
     """For the rows of an index file. A series needs no shards otherwise, so it goes on without them."""
     from shardwright.formats.images.decoding import decoded_signature  # Pillow takes 40 ms to load.
 
-    dataset = read_dataset(folder)
-    split = next(name for name, split in dataset.splits.items() if file in split.index)
-    index = read_index_part(paths.join(folder, file.path), file, place_columns(dataset.formats[0]))
+    dataset, folder = job.dataset, job.folder
+    index = fetched.read(place_columns(dataset.formats[0]))
     signatures: list[bytes | None] = []
     try:
         for start in range(0, len(index), _ROWS_AT_ONCE):

@@ -18,6 +18,7 @@ from shardwright.transforms.steps.rows.dictionaries import dictionary_encoded
 from shardwright.transforms.steps.rows.fetching import with_fingerprints
 from shardwright.transforms.steps.rows.hashing import hash_rows, hash_texts
 from shardwright.transforms.steps.rows.routing import Group, scatter_by_image
+from shardwright.transforms.steps.rows.work import Tagged
 from shardwright.transforms.steps.settings import Settings
 from shardwright.transforms.steps.shaping.map_planning import ClassPlan
 from shardwright.transforms.steps.shaping.mapping import leave_out_emptied, with_mapped_classes
@@ -39,9 +40,11 @@ def scatter_by_identity(batches: list[Batch], buckets: int) -> Iterator[tuple[in
 
 def resolve_identities(
     item: Group, buckets: int, class_plan: ClassPlan | None = None, *, settings: Settings
-) -> Iterator[tuple[int, Batch]]:
-    """Gives the rows by their images or, if the classes are yet to be capped, as one batch."""
+) -> Iterator[tuple[int, Batch] | Tagged]:
+    """Gives the rows by their images or, if the classes are yet to be capped, as one batch. Passes the ledger on."""
     rows, ledger = previous.rows_and_ledger(item)
+    if ledger is not None:
+        yield Tagged(previous.with_gone_names(ledger, rows))
     if rows is None:
         return
     rows = leave_out_emptied(_resolve(with_mapped_classes(rows, class_plan))) if class_plan else _resolve(rows)

@@ -14,7 +14,8 @@ from shardwright.formats.images.signature import LAYOUT, SIDE
 from shardwright.formats.sample import Numbers, Reason
 from shardwright.storage.errors import UsageError
 from shardwright.transforms.steps.batch import Batch, pack, scatter_by_hash, unpack
-from shardwright.transforms.steps.history.previous import LedgerJob, read_ledgers
+from shardwright.transforms.steps.history.indexes import IndexJob
+from shardwright.transforms.steps.history.previous import read_ledgers
 from shardwright.transforms.steps.near.outlines import LENGTH, TERMS, Thumbnails, are_blank, outlines_of
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.hashing import Hashes, hash_texts
@@ -76,7 +77,7 @@ def scatter_pictures(item: tuple[int, Batch], parts: int) -> Iterator[tuple[int,
     return scatter_by_hash(pa.table(table | {"home": np.full(len(first), item[0])}), distinct, parts)
 
 
-def scatter_remembered(job: LedgerJob, parts: int, buckets: int) -> Iterator[tuple[int, Batch] | Tagged]:
+def scatter_remembered(job: IndexJob, parts: int, buckets: int) -> Iterator[tuple[int, Batch] | Tagged]:
     tally = Tally()
     for ledger in read_ledgers(job, signs=True, note=lambda text: tally.add(Topic.NOTES, text)):
         ledger = ledger.filter(columns.present(ledger["signature"]))

@@ -16,11 +16,10 @@ since the killed one may not have.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -31,6 +30,7 @@ from shardwright.formats.dataset.description import (
     DATASET_FILE,
     HISTORY_FOLDER,
     INDEX_FOLDER,
+    LEFT_OUT_FOLDER,
     REJECTS_FILE,
     REPORT_FILE,
     Appended,
@@ -43,20 +43,17 @@ from shardwright.formats.outputs import OUTPUT_FORMATS
 from shardwright.storage import Flush, paths, store_for
 from shardwright.storage.errors import DataError, NotPublic, StorageError, UsageError
 from shardwright.storage.local.flushing import folders_above
+from shardwright.storage.round_trips import cached_at_launch, end_launch_cache, threads_for
 from shardwright.transforms.steps.out.drafts import DRAFTS_FOLDER, draft_in
 from shardwright.transforms.steps.settings import WORK_FOLDER, Settings
 
-T = TypeVar("T")
-Item = TypeVar("Item")
-#: A path in OUT, and the name of its draft.
-Move = tuple[str, str]
-_OWN_FOLDERS = (*OUTPUT_FORMATS, DALI_FOLDER, INDEX_FOLDER, HISTORY_FOLDER, "left-out")
-_OWN_NAMES = (*_OWN_FOLDERS, CLASSES_FILE, REJECTS_FILE, REPORT_FILE)
+#: A path in OUT, the name of its draft, and its size.
+Move = tuple[str, str, int]
+_SIDE_FOLDERS = (DALI_FOLDER, INDEX_FOLDER, HISTORY_FOLDER, LEFT_OUT_FOLDER)
 _JOURNAL_FILE = "commit.json"
 # How the paths of our own files in _work start.
 _LEFTOVERS = (f"{DRAFTS_FOLDER}/", "attempt-", "checked/", f"{_JOURNAL_FILE}.")
 _MOVES_AT_ONCE = 64
-_THREADS = 32
 
 
 class Journal(msgspec.Struct):
@@ -65,13 +62,28 @@ class Journal(msgspec.Struct):
     old_files: list[str]
     moves: dict[str, str]
 
-    def late_moves(self) -> dict[str, str]:
-        """Those that replace a file of a dataset that is appended to."""
-        return {path: self.moves[path] for path in self.old_files if path in self.moves and self.dataset.appended}
+    def moves_in_order(self) -> tuple[list[Move], list[Move]]:
+        """The early ones, and the late ones, which replace a file of a dataset that is appended to."""
+        replaced = set(self.old_files if self.dataset.appended else ())
+        sizes = {file.path: file.bytes for file in self.dataset.all_files()}
+        moves = [(path, name, sizes.get(path, 0)) for path, name in self.moves.items()]
+        return [move for move in moves if move[0] not in replaced], [move for move in moves if move[0] in replaced]
 
-    def early_moves(self) -> dict[str, str]:
-        late = self.late_moves()
-        return {path: name for path, name in self.moves.items() if path not in late}
+
+class Survey(NamedTuple):
+    """What OUT holds."""
+
+    dataset: Dataset | None
+    journal: Journal | None
+    #: By path, of the files that lie where a dataset goes.
+    sizes: dict[str, int]
+
+    def missing(self, files: Iterable[File]) -> set[str]:
+        """The paths of those that are not there with their size."""
+        return {file.path for file in files if self.sizes.get(file.path) != file.bytes}
+
+    def is_published(self, digest: str) -> bool:
+        return self.dataset is not None and self.dataset.digest == digest and not self.missing(self.dataset.all_files())
 
 
 def _journal_url(out: str) -> str:
@@ -98,6 +110,7 @@ def _drafts_folder(out: str) -> str:
     return paths.join(out, WORK_FOLDER, DRAFTS_FOLDER)
 
 
+@cached_at_launch
 def find_journal(out: str) -> Journal | None:
     url = _journal_url(out)
     try:
@@ -119,30 +132,19 @@ def files_in_transit(out: str, standing: Dataset) -> set[str]:
     return {*journal.old_files, *journal.moves} - {file.path for file in standing.all_files()}
 
 
-def for_each(out: str, act: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
-    """Side by side if OUT is on an object store, where a request is mostly waiting."""
-    with ThreadPoolExecutor(_THREADS if paths.is_remote(out) else 1) as threads:
-        return list(threads.map(act, items))
-
-
-def _sizes(out: str, urls: Iterable[str]) -> list[int | None]:
-    return [entry and entry.size for entry in for_each(out, store_for(out).stat, urls)]
-
-
-def missing_files(files: Iterable[File], out: str) -> set[str]:
-    """The paths of those that are not there with their size."""
-    files = list(files)
-    sizes = _sizes(out, (paths.join(out, file.path) for file in files))
-    return {file.path for file, size in zip(files, sizes) if size != file.bytes}
+@cached_at_launch
+def survey(out: str) -> Survey:
+    store, own_names = store_for(out), (*OUTPUT_FORMATS, *_SIDE_FOLDERS, CLASSES_FILE, REJECTS_FILE, REPORT_FILE)
+    with threads_for(out) as threads:
+        dataset, journal = threads.submit(find_dataset, out), threads.submit(find_journal, out)
+        entries = [entry for entry in store.children(out) if paths.name(entry.url) in own_names]
+        found = threads.map(lambda entry: store.sizes(entry.url) if entry.is_dir else {entry.url: entry.size}, entries)
+    sizes = {url.removeprefix(paths.join(out, "")): size for some in found for url, size in some.items()}
+    return Survey(dataset.result(), journal.result(), sizes)
 
 
 def is_whole(dataset: Dataset, out: str) -> bool:
-    return not missing_files(dataset.all_files(), out)
-
-
-def is_published(out: str, digest: str) -> bool:
-    standing = find_dataset(out)
-    return standing is not None and standing.digest == digest and is_whole(standing, out)
+    return not survey(out).missing(dataset.all_files())
 
 
 def refuse_to_replace(standing: Dataset | None, digest: str, appended: Appended | None, settings: Settings) -> None:
@@ -155,28 +157,24 @@ def refuse_to_replace(standing: Dataset | None, digest: str, appended: Appended 
         )
 
 
-def refuse_strangers(out: str, standing: Dataset | None) -> None:
+def refuse_strangers(out: str, found: Survey) -> None:
     """Foreign files in our folders would be overwritten, or be taken for shards by readers that use a pattern."""
-    store = store_for(out)
-    ours = {paths.join(out, file.path) for file in standing.all_files()} if standing else set()
-    for entry in store.children(out):
-        if paths.name(entry.url) in _OWN_NAMES:
-            for url in store.walk(entry.url) if entry.is_dir else [entry.url]:
-                if url not in ours and "/." not in url[len(entry.url) :]:
-                    raise UsageError(
-                        f"{url} was not written by Shardwright, and lies where the dataset goes. "
-                        "Move it away, or choose another folder."
-                    )
+    ours = {file.path for file in found.dataset.all_files()} if found.dataset else set()
+    if strangers := [path for path in found.sizes if path not in ours and "/." not in path]:
+        raise UsageError(
+            f"{paths.join(out, strangers[0])} was not written by Shardwright, and lies where the dataset goes. "
+            "Move it away, or choose another folder."
+        )
 
 
-def begin(settings: Settings, dataset: Dataset, moves: dict[str, str]) -> Journal:
-    out, url = settings.out, _journal_url(settings.out)
+def begin(settings: Settings, dataset: Dataset, moves: dict[str, str], found: Survey) -> Journal:
+    """found: may be a little out of date. Creating the journal settles who commits."""
+    out, url, standing = settings.out, _journal_url(settings.out), found.dataset
     busy = StorageError(f"Another build was publishing to {out} at the same time. Run this one again when it is done.")
-    standing = find_dataset(out)
     refuse_to_replace(standing, dataset.digest, dataset.appended, settings)
-    if find_journal(out):
+    if found.journal:
         raise busy
-    refuse_strangers(out, standing)
+    refuse_strangers(out, found)
     kept = {file.path for file in dataset.all_files()} - moves.keys()
     journal = Journal(
         dataset, [file.path for file in standing.all_files() if file.path not in kept] if standing else [], moves
@@ -187,16 +185,18 @@ def begin(settings: Settings, dataset: Dataset, moves: dict[str, str]) -> Journa
         store_for(out).put(url, msgspec.json.encode(journal), exclusive=True, flush=Flush.BEFORE_NAMING)
     except FileExistsError:
         raise busy from None
+    with threads_for(out) as threads:
+        now, has_drafts = threads.submit(find_dataset, out), threads.submit(_has_all_drafts, out, journal)
     # A build that finished just before has replaced the dataset, and has swept away our drafts.
-    if find_dataset(out) != standing or not _has_all_drafts(out, journal):
+    if now.result() != standing or not has_drafts.result():
         _drop_journal(out)
         raise busy
     return journal
 
 
 def _has_all_drafts(out: str, journal: Journal) -> bool:
-    files = [file for file in journal.dataset.all_files() if file.path in journal.moves]
-    return _sizes(out, (draft_in(out, journal.moves[file.path]) for file in files)) == [file.bytes for file in files]
+    sizes = store_for(out).sizes(_drafts_folder(out))
+    return all(sizes.get(draft_in(out, name)) == size for moves in journal.moves_in_order() for _, name, size in moves)
 
 
 def _remove(out: str, files: list[str]) -> None:
@@ -207,73 +207,83 @@ def _remove(out: str, files: list[str]) -> None:
 def clear_the_way(out: str, journal: Journal) -> Iterator[list[Move]]:
     """Remove the old dataset unless it is appended to, and give the moves that put the new one in its place."""
     store, cleared = store_for(out), _cleared_url(out, journal)
-    if store.stat(cleared) is None:
-        store.flush([paths.join(out, WORK_FOLDER)])
-        if not journal.dataset.appended:
-            _remove(out, [DATASET_FILE])
-            _remove(out, journal.old_files)
-        store.put(cleared, b"")
+    store.flush([paths.join(out, WORK_FOLDER)])
+    if not journal.dataset.appended and store.stat(cleared) is None:
+        _remove(out, [DATASET_FILE])
+        _remove(out, journal.old_files)
+    store.put(cleared, b"")
     # A file that was moved into a folder would be lost with it.
     folders = [] if paths.is_remote(out) else _folders_of(out, journal.moves)
     for folder in folders:
         os.makedirs(folder, exist_ok=True)
     store.flush([cleared, _drafts_folder(out), *folders])
-    moves = list(journal.early_moves().items())
+    moves = journal.moves_in_order()[0]
     for start in range(0, len(moves), _MOVES_AT_ONCE):
         yield moves[start : start + _MOVES_AT_ONCE]
 
 
 def move_files(moves: list[Move], *, out: str) -> Iterator[int]:
-    def move(one: Move) -> None:
+    def move(path: str, name: str, size: int) -> None:
         # An earlier try may have moved it. seal checks that every file is there.
         with suppress(FileNotFoundError):
-            store_for(out).move(draft_in(out, one[1]), paths.join(out, one[0]))
+            store_for(out).promote(draft_in(out, name), paths.join(out, path), size)
 
-    yield len(for_each(out, move, moves))
+    with threads_for(out) as threads:
+        yield len(list(threads.map(move, *zip(*moves))))
 
 
 def seal(out: str, digest: str) -> None:
     """Write dataset.json once every file stands, then sweep up."""
-    journal = find_journal(out)
-    if journal is not None and journal.dataset.digest == digest:
-        dataset, late = journal.dataset, journal.late_moves()
-        standing = find_dataset(out) if dataset.appended else None
-        is_replaced = standing is not None and standing.created == dataset.created
-        if not is_replaced and missing_files(dataset.all_files(), out) - late.keys():
-            # Back to an unfinished build, rather than a commit that can never end.
-            _remove(out, [*([] if dataset.appended else [DATASET_FILE]), *journal.early_moves()])
-            store_for(out).flush([_drafts_folder(out)])
-            store_for(out).delete([_cleared_url(out, journal)])
-            _drop_journal(out)
-            raise StorageError(f"Files vanished from {out} while they were being published. Run the build again.")
-        if late:
-            _describe(out, replace(dataset, files=[file for file in dataset.files if file.path not in late]), journal)
-            list(move_files(list(late.items()), out=out))
-        _describe(out, dataset, journal)
-        if dataset.appended:
-            _remove(out, [path for path in journal.old_files if path not in late])
-    elif journal is not None or not is_published(out, digest):
+    found = survey(out)
+    if found.journal and found.journal.dataset.digest == digest:
+        _replace_dataset(out, found.journal, found)
+    elif found.journal or not found.is_published(digest):
         raise StorageError(f"Another build has replaced this one in {out}.")
     _sweep(out)
 
 
+def _replace_dataset(out: str, journal: Journal, found: Survey) -> None:
+    dataset, (early, late) = journal.dataset, journal.moves_in_order()
+    late_paths = {path for path, _, _ in late}
+    interim = replace(dataset, files=[file for file in dataset.files if file.path not in late_paths])
+    is_replaced = dataset.appended and found.dataset and found.dataset.created == dataset.created
+    if not is_replaced and found.missing(interim.all_files()):
+        # Back to an unfinished build, rather than a commit that can never end.
+        _remove(out, [*([] if dataset.appended else [DATASET_FILE]), *(path for path, _, _ in early)])
+        store_for(out).flush([_drafts_folder(out)])
+        store_for(out).delete([_cleared_url(out, journal)])
+        _drop_journal(out)
+        raise StorageError(f"Files vanished from {out} while they were being published. Run the build again.")
+    if late:
+        _describe(out, interim, journal)
+        list(move_files(late, out=out))
+    _describe(out, dataset, journal)
+    if dataset.appended:
+        _remove(out, [path for path in journal.old_files if path not in late_paths])
+
+
 def _describe(out: str, dataset: Dataset, journal: Journal) -> None:
     """Put dataset.json in place, after all that was moved."""
-    store = store_for(out)
-    store.put(draft_in(out, DATASET_FILE), encode_dataset(dataset))
-    store.flush([draft_in(out, DATASET_FILE), _drafts_folder(out), *_folders_of(out, journal.moves)])
-    store.move(draft_in(out, DATASET_FILE), paths.join(out, DATASET_FILE))
+    store, url, data = store_for(out), paths.join(out, DATASET_FILE), encode_dataset(dataset)
+    if paths.is_remote(out):
+        return store.put(url, data)
+    # A kill during a put would leave its temporary file in OUT.
+    store.put(draft := draft_in(out, DATASET_FILE), data)
+    store.flush([draft, _drafts_folder(out), *_folders_of(out, journal.moves)])
+    store.promote(draft, url, len(data))
     store.flush([out, _drafts_folder(out)])
 
 
 def _sweep(out: str) -> None:
     store, work = store_for(out), paths.join(out, WORK_FOLDER)
-    for entry in list(store.children(work)):
-        if (paths.name(entry.url) + "/" * entry.is_dir).startswith(_LEFTOVERS):
-            store.delete(list(store.walk(entry.url)) if entry.is_dir else [entry.url])
+    store.delete([url for url in store.walk(work) if url.startswith(_LEFTOVERS, len(work) + 1)])
     _drop_journal(out)
-    store.purge(work, (*_LEFTOVERS, _JOURNAL_FILE))
-    for_each(out, store.tidy, [paths.join(out, name) for name in (WORK_FOLDER, *_OWN_FOLDERS)])
+    with threads_for(out) as threads:
+        purged = threads.submit(store.purge, work, (*_LEFTOVERS, _JOURNAL_FILE))
+        list(
+            threads.map(store.tidy, [paths.join(out, name) for name in (WORK_FOLDER, *OUTPUT_FORMATS, *_SIDE_FOLDERS)])
+        )
+    purged.result()
 
 
 def finish_cut_commit(out: str) -> None:
@@ -281,8 +291,8 @@ def finish_cut_commit(out: str) -> None:
     journal = find_journal(out)
     if journal is None:
         return
-    standing = find_dataset(out)
-    if standing != journal.dataset:
+    end_launch_cache()
+    if find_dataset(out) != journal.dataset:
         if store_for(out).stat(_cleared_url(out, journal)) is None and not _has_all_drafts(out, journal):
             _drop_journal(out)
             return

@@ -19,7 +19,6 @@ from shardwright.formats.dataset.description import (
     Dataset,
     File,
     Split,
-    read_dataset,
 )
 from shardwright.formats.dataset.index import encode_parquet
 from shardwright.formats.dataset.near_duplicates import ExampleSet
@@ -60,10 +59,12 @@ def assemble(
     finished = list(finished)
     receipts = sorted(item for item in finished if isinstance(item, Receipt))
     digest, source_digest = schedule.final_digests(receipts)
-    if schedule.is_done or commit.is_published(settings.out, digest):
+    if schedule.is_done:
         return
-    journal = commit.find_journal(settings.out)
-    if journal is None or journal.dataset.digest != digest:
+    found = commit.survey(settings.out)
+    if found.is_published(digest):
+        return
+    if (journal := found.journal) is None or journal.dataset.digest != digest:
         dataset = described(plan)
         dataset.digest, dataset.source_digest = digest, source_digest
         dataset.created = datetime.now(UTC).isoformat(timespec="microseconds")
@@ -71,18 +72,18 @@ def assemble(
         drafts, others = _from_receipts(dataset, receipts, plan, settings)
         history = sorted(item for item in finished if isinstance(item, Draft))
         others += [draft._replace(path=_with_generation(draft.path, dataset)) for draft in history]
-        others += _side_files(dataset, plan, _faces(face_size, companions, settings), settings)
-        dataset.files = [draft.file() for draft in others]
-        dataset.files += _kept_offsets_files(dataset, plan, settings)
+        side_files = _side_files(dataset, plan, _faces(face_size, companions, settings), settings)
         with ThreadPoolExecutor(_THREADS) as threads:
-            names = threads.map(lambda draft: _make_whole(draft, settings), [*drafts, *others])
+            others += threads.map(partial(_draft_side_file, dataset, settings), side_files, side_files.values())
+            names = threads.map(partial(_make_whole, settings), [*drafts, *others])
             moves = {draft.path: name for draft, name in zip([*drafts, *others], names)}
+        dataset.files = [*(draft.file() for draft in others), *_kept_offsets_files(found.dataset, plan)]
         if report:
             html = report(dataset, partial(_locate, moves, settings), plan.near_examples)
             page = draft_bytes(settings, REPORT_FILE, html)
             dataset.files.append(page.file())
             moves[page.path] = page.stretches[0].name
-        journal = commit.begin(settings, dataset, moves)
+        journal = commit.begin(settings, dataset, moves, found)
     yield from commit.clear_the_way(settings.out, journal)
 
 
@@ -95,10 +96,9 @@ def _with_generation(path: str, dataset: Dataset) -> str:
     return path.replace(".parquet", f"-append{dataset.appended.count}.parquet") if dataset.appended else path
 
 
-def _kept_offsets_files(dataset: Dataset, plan: Plan, settings: Settings) -> list[File]:
+def _kept_offsets_files(standing: Dataset | None, plan: Plan) -> list[File]:
     kept = {path for split in plan.kept.values() for path in paths_with_offsets(split.shards)}
-    standing = read_dataset(settings.out).files if kept else []
-    return [file for file in standing if file.path in kept]
+    return [file for file in standing.files if file.path in kept] if standing else []
 
 
 def _from_receipts(
@@ -163,7 +163,7 @@ def _shards(
     return shards, offsets
 
 
-def _make_whole(draft: Draft, settings: Settings) -> str:
+def _make_whole(settings: Settings, draft: Draft) -> str:
     """The name of one file in the drafts folder that holds all of the draft."""
     stretches = draft.stretches
     adjoining = all(
@@ -181,16 +181,18 @@ def _faces(size: tuple[int, int] | None, companions: list[InputFile], settings: 
     return Faces(size and tuple(round(side * scale) for side in size), [file.url for file in companions])
 
 
-def _side_files(dataset: Dataset, plan: Plan, faces: Faces, settings: Settings) -> list[Draft]:
-    def draft(path: str) -> Draft:
-        if isinstance(content := contents[path], bytes):
-            return draft_bytes(settings, path, content)
-        return Draft(path, [_copy(content, digest_of(dataset.digest, path), settings)])
-
+def _side_files(dataset: Dataset, plan: Plan, faces: Faces, settings: Settings) -> dict[str, bytes | str]:
+    """By path: its bytes, or the URL of a file to copy."""
     contents: dict[str, bytes | str] = {CLASSES_FILE: encode_parquet(plan.classes.table())}
     for output in output_formats(settings.formats):
         contents |= output.side_files(dataset, faces)
-    return commit.for_each(settings.out, draft, contents)
+    return contents
+
+
+def _draft_side_file(dataset: Dataset, settings: Settings, path: str, content: bytes | str) -> Draft:
+    if isinstance(content, bytes):
+        return draft_bytes(settings, path, content)
+    return Draft(path, [_copy(content, digest_of(dataset.digest, path), settings)])
 
 
 def _copy(url: str, name: str, settings: Settings) -> Written:

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.formats.dataset.description import Dataset, File
+from shardwright.formats.dataset.description import LEFT_OUT_FOLDER
 from shardwright.formats.dataset.index import encode_parquet
-from shardwright.formats.dataset.stored import read_index_part
 from shardwright.formats.sample import Reason
 from shardwright.transforms.steps.out.drafts import Draft, draft_bytes
-from shardwright.transforms.steps.reuse.entries import FACTS, entries_of
+from shardwright.transforms.steps.reuse.entries import entries_of
 from shardwright.transforms.steps.rows import columns, stage_columns
 from shardwright.transforms.steps.settings import Settings
 
-_FOLDER = "left-out"
 # The row that they were merged into has the entry.
 _SECOND_ROWS = [Reason.MERGED.value, Reason.REPEATED.value]
 
@@ -24,13 +22,4 @@ def draft_left_out(rejects: pa.Table, part: int, settings: Settings) -> Iterator
     wanted = columns.present(rejects["source_version"]) & columns.present(rejects["fingerprint"])
     if (wanted := wanted & ~columns.mask(pc.is_in(rejects["reason"], pa.array(_SECOND_ROWS)))).any():
         entries = entries_of(columns.select(rejects, wanted))
-        yield draft_bytes(settings, f"{_FOLDER}/{part:05d}.parquet", encode_parquet(entries), len(entries))
-
-
-def left_out_files(dataset: Dataset) -> list[File]:
-    return [file for file in dataset.files if file.path.startswith(f"{_FOLDER}/")]
-
-
-def read_left_out(url: str, file: File) -> pa.Table:
-    """Raises DataError."""
-    return read_index_part(url, file, ["name", *FACTS])
+        yield draft_bytes(settings, f"{LEFT_OUT_FOLDER}/{part:05d}.parquet", encode_parquet(entries), len(entries))

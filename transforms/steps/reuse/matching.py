@@ -22,8 +22,9 @@ from shardwright.transforms.steps.batch import (
     scatter_by_hash,
     unpack,
 )
+from shardwright.transforms.steps.history.indexes import IndexJob
 from shardwright.transforms.steps.read.reading import in_batches
-from shardwright.transforms.steps.reuse.earlier import IndexJob, ProgressJob, read_entries
+from shardwright.transforms.steps.reuse.earlier import ProgressJob, read_entries
 from shardwright.transforms.steps.reuse.recalling import ENTRY
 from shardwright.transforms.steps.reuse.sources import source_files, source_versions, worth_reusing
 from shardwright.transforms.steps.rows import columns

@@ -16,7 +16,7 @@ from shardwright.formats.sample import LabelKind
 from shardwright.storage import WHOLE_FILE, Versions
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.hashing import Hashes, digest_of, hash_rows, keyed, mix
-from shardwright.transforms.steps.settings import Settings
+from shardwright.transforms.steps.settings import OFF, Settings
 
 #: Raise it with any change to what the check accepts, stores or records.
 _RULES = 2
@@ -52,6 +52,13 @@ def source_files(rows: pa.Table) -> Iterator[str]:
     yield from rows["path"].filter(~columns.present(rows["fingerprint"])).drop_null().to_numpy().tolist()
     for pictures in pc.unique(rows["pictures"]).drop_null().to_pylist():
         yield from (picture.url for picture in attached_pictures(pictures) if picture.offset == WHOLE_FILE)
+
+
+def first_versions(rows: pa.Table, settings: Settings) -> Versions:
+    """For the first build of a series. The quick check gets none for a small local file, to save a system call."""
+    if not settings.append and settings.previous in (None, OFF):
+        return {}
+    return storage.current_versions(url for url in source_files(rows) if not storage.paths.is_remote(url))
 
 
 def source_versions(rows: pa.Table, versions: Versions, settings: Settings) -> pa.Array:

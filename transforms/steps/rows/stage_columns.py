@@ -34,6 +34,8 @@ IDENTITIES: Columns = {
     # The split in an earlier build, and whether that very build had the sample.
     "earlier_split": pa.string(),
     "was_in_previous": pa.bool_(),
+    # That build had its image under a name that is gone.
+    "was_renamed": pa.bool_(),
 }
 COPIES: Columns = {
     # Shared by byte-identical images.

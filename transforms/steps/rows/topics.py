@@ -122,3 +122,5 @@ class Trait(StrEnum):
     #: The previous build had it, or only the history knows it.
     KEPT = auto()
     REMEMBERED = auto()
+    #: Kept, under another identity.
+    RENAMED = auto()

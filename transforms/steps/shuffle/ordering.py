@@ -31,6 +31,7 @@ _NO_LONGER_NEEDED = (
     "given_split",
     "earlier_split",
     "was_in_previous",
+    "was_renamed",
     "stratum",
     "pixel_fields",
     "pictures",
@@ -63,12 +64,13 @@ def scatter_by_order(
     batch: Batch, buckets: int, keeping: Keeping | None = None, *, settings: Settings
 ) -> Iterator[tuple[Slot, Batch] | Tagged]:
     rows, tally = columns.with_at_least(unpack([batch]), ["near_set"]), Tally()
-    count_samples(rows, tally, settings)
     kept = np.zeros(len(rows), np.int64)
     if keeping:
         rows, kept = kept_parts(rows, keeping)
         added = columns.select(rows.select(["split", "stratum"]), (kept == 0) & columns.live(rows))
         tally.add(Topic.ADDED_STRATA, added["split"], columns.numbers(added["stratum"]))
+    else:  # An append has counted them already, to choose its shards.
+        count_samples(rows, tally, settings)
     rows = columns.put(rows, **dict.fromkeys(_NO_LONGER_NEEDED))
     codes, names = columns.coded(pc.fill_null(rows["split"], REJECTS))
     splits: list[str] = names.to_pylist()

@@ -7,15 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from shardwright.formats.dataset.description import (
-    Changes,
-    Copies,
-    Dataset,
-    Rejects,
-    Split,
-    dataset_as_of,
-    read_dataset,
-)
+from shardwright.formats.dataset.description import Changes, Copies, Dataset, Rejects, Split, dataset_as_of
 from shardwright.formats.dataset.near_duplicates import ExampleSet
 from shardwright.formats.outputs.tfrecord_namings import refuse_misfit
 from shardwright.formats.sample import EXPECTED, LabelKind, Numbers
@@ -100,7 +92,7 @@ def plan_shards(
         rejects=rejects,
         copies=Copies(**tally.by_name(Topic.COPIES)),
         near_duplicates=census.near_duplicates,
-        changes=_changes(tally, inputs - rejects.total, settings),
+        changes=_changes(tally, inputs - rejects.total, series.previous_samples, settings),
         beyond_exact_shares=inexactness(tally, list(splits), census),
         annotations=annotations_of(tally),
         remarks=remarks_of(tally),
@@ -172,13 +164,12 @@ def _refuse_too_many(rejects: Rejects, inputs: int, settings: Settings) -> None:
         )
 
 
-def _changes(tally: Tally, samples: int, settings: Settings) -> Changes | None:
+def _changes(tally: Tally, samples: int, before: int, settings: Settings) -> Changes | None:
     if settings.previous is None:
         return None
-    before = sum(split.samples - split.repeats for split in read_dataset(settings.previous).splits.values())
     having = tally.by_name(Topic.TRAITS)
-    kept = having.get(Trait.KEPT, 0)
-    return Changes(settings.previous, kept, samples - kept, before - kept, having.get(Trait.REMEMBERED, 0))
+    kept, remembered, renamed = (having.get(trait, 0) for trait in (Trait.KEPT, Trait.REMEMBERED, Trait.RENAMED))
+    return Changes(settings.previous, kept, samples - kept, before - kept, remembered, renamed)
 
 
 def _notes(

@@ -39,12 +39,14 @@ def count_samples(rows: pa.Table, tally: Tally, settings: Settings) -> None:
     count_splits(rows, tally)
     tally.add(Topic.IMAGE_FORMATS, rows["format"])
     tally.add(Topic.SIZES, index=np.frexp(sizes)[1])
-    stays, remembered = columns.mask(rows["was_in_previous"]), columns.present(rows["earlier_split"])
+    renamed, remembered = columns.mask(rows["was_renamed"]), columns.present(rows["earlier_split"])
+    stays = columns.mask(rows["was_in_previous"]) | renamed
     found = {
         Trait.CAPTIONS: np.count_nonzero(columns.lengths(rows["captions"])),
         Trait.FIELDS: len(rows) - rows["fields"].null_count,
         Trait.HASHED_KEY: needs_hashed_key(rows).sum() if any(output.has_json_member for output in outputs) else 0,
         Trait.KEPT: stays.sum(),
+        Trait.RENAMED: renamed.sum(),
         Trait.REMEMBERED: (remembered & ~stays).sum(),
     }
     tally.add(Topic.TRAITS, list(found), amount=list(found.values()))

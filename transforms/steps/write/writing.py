@@ -135,7 +135,7 @@ def write_part(
 
 
 def _reindex(rows: pa.Table, split: str, part: int, plan: Plan, settings: Settings) -> Receipt:
-    rows, places = at_old_places(rows, plan.kept[split], part, settings.out)
+    rows, places = at_old_places(rows, plan.kept[split], part, settings)
     index = columns.put(_index_rows(with_keys(rows), rows["fingerprint"]), **places)
     images = hash_images(index, index["fingerprint"], rows["fingerprint"])
     return Receipt(split, part, len(index), write_bytes(settings, split, encode_parquet(index)), {}, images)

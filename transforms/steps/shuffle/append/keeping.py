@@ -9,7 +9,6 @@ from shardwright.formats.dataset.description import Dataset, File, Split, datase
 from shardwright.formats.outputs import output_format, output_formats
 from shardwright.formats.split_names import TRAIN
 from shardwright.transforms.steps.batch import Batch
-from shardwright.transforms.steps.out.commit import missing_files
 from shardwright.transforms.steps.rows.tally import Tally
 from shardwright.transforms.steps.rows.topics import Topic
 from shardwright.transforms.steps.settings import Settings
@@ -41,8 +40,9 @@ class Run(NamedTuple):
 
 
 def choose_shards(
-    _: bytes, sums: Iterable[Batch], census: Census, *, settings: Settings, created: str
+    _: bytes, sums: Iterable[Batch], census: Census, *, settings: Settings, created: str, missing: set[str]
 ) -> Iterator[Keeping]:
+    """missing: the paths of the files that OUT has lost."""
     tally, settings = Tally.of(sums), census.series.applied_to(settings)
     standing, totals = dataset_as_of(settings.out, created), tally.by_name(Topic.SPLIT_SAMPLES)
     keeping = Keeping(created, {}, {}, [])
@@ -59,7 +59,6 @@ def choose_shards(
             {(split, part): amount for split, part, amount in tally.items(topic)}
             for topic in (Topic.OLD_SAMPLES, Topic.OUTDATED_SAMPLES, Topic.OLD_IMAGE_BYTES)
         )
-        missing = missing_files(standing.all_files(), settings.out)
         loads = loads_of(tally, totals, contents, settings)
         for name in standing.splits.keys() & totals:
             split, readers = standing.splits[name], (settings.world_size if name == TRAIN else None) or 1

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardwright.formats.dataset.description import dataset_as_of
-from shardwright.formats.dataset.stored import FINGERPRINT_COLUMNS, fetch_files, parse_index_part, stored_fingerprints
+from shardwright.formats.dataset.stored import FINGERPRINT_COLUMNS, stored_fingerprints
 from shardwright.transforms.steps.batch import Batch, pack, scatter_by_hash, unpack
+from shardwright.transforms.steps.history.indexes import IndexJob
 from shardwright.transforms.steps.rows import columns, stage_columns
 from shardwright.transforms.steps.rows.fetching import with_fingerprints
 from shardwright.transforms.steps.rows.hashing import Hashes, hash_rows
@@ -16,7 +16,6 @@ from shardwright.transforms.steps.rows.tally import Tally
 from shardwright.transforms.steps.rows.topics import Topic
 from shardwright.transforms.steps.rows.work import Tagged
 from shardwright.transforms.steps.settings import Settings
-from shardwright.transforms.steps.shuffle.append.standing import IndexJob
 from shardwright.transforms.steps.shuffle.sample_counts import count_samples
 
 # All that reaches a shard from a row, apart from the key, which follows from the uid, and the image's bytes.
@@ -30,10 +29,9 @@ def _record_hashes(rows: pa.Table) -> Hashes:
     return hash_rows(rows[name] for name in _RECORD)
 
 
-def scatter_index(job: IndexJob, buckets: int, *, out: str, created: str) -> Iterator[tuple[int, Joined]]:
-    files = dataset_as_of(out, created).splits[job.split].index[job.numbers.start : job.numbers.stop]
-    for part, fetched in zip(job.numbers, fetch_files(out, files)):
-        index = parse_index_part(*fetched, ["uid", "repeat", *FINGERPRINT_COLUMNS, *_RECORD])
+def scatter_index(job: IndexJob, buckets: int) -> Iterator[tuple[int, Joined]]:
+    for _, part, fetched in job.fetch():
+        index = fetched.read(["uid", "repeat", *FINGERPRINT_COLUMNS, *_RECORD])
         entries = columns.put(
             index.select(["uid", "split", "size"]),
             record=_record_hashes(index),
@@ -56,7 +54,7 @@ def match_samples(item: Group, buckets: int, *, settings: Settings) -> Iterator[
     (rows, entries), tally = both_sides(item), Tally()
     is_matched = np.zeros(0 if entries is None else len(entries), bool)
     if rows is not None:
-        rows = columns.with_at_least(rows, [*stage_columns.APPEND, "number"])
+        rows = columns.with_at_least(rows, [*stage_columns.APPEND, "number", "near_set"])
         if entries is not None:
             rows, unchanged, entry = _unchanged(rows, entries)
             found = entries.take(entry)

@@ -4,15 +4,17 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.formats.dataset.description import Split
-from shardwright.formats.dataset.stored import all_place_columns, place_columns, read_index_part
-from shardwright.storage import paths
+from shardwright.formats.dataset.stored import all_place_columns, place_columns
+from shardwright.transforms.steps.history.indexes import fetch_once
 from shardwright.transforms.steps.rows import columns
+from shardwright.transforms.steps.settings import Settings
 
 
-def at_old_places(rows: pa.Table, kept: Split, part: int, out: str) -> tuple[pa.Table, dict[str, pa.Array]]:
+def at_old_places(rows: pa.Table, kept: Split, part: int, settings: Settings) -> tuple[pa.Table, dict[str, pa.Array]]:
     """The rows as the shards hold them, repeats included, and their place columns. part: counts back from the end."""
-    file, names = kept.index[part], [name for kind in kept.shards for name in all_place_columns(kind)]
-    old = read_index_part(paths.join(out, file.path), file, ["uid", "repeat", *names])
+    names = [name for kind in kept.shards for name in all_place_columns(kind)]
+    (fetched,) = fetch_once(settings.out, [kept.index[part]], settings.scratch)
+    old = fetched.read(["uid", "repeat", *names])
     rows = columns.take(rows, columns.look_up(columns.numbers(old["uid"]), columns.numbers(rows["uid"])))
     places, first = {name: old[name] for name in names}, sum(file.samples for file in kept.index[:part])
     for kind, shards in kept.shards.items():

@@ -1,26 +1,15 @@
 """The dataset that is appended to, as the launcher finds it."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from shardwright.formats.dataset.description import Dataset, find_dataset
-from shardwright.formats.dataset.stored import runs_of_files
+from shardwright.formats.dataset.description import HISTORY_FOLDER, Dataset, find_dataset
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError, UsageError
-from shardwright.transforms.steps.history.series import history_files, index_files
-from shardwright.transforms.steps.out.commit import missing_files
+from shardwright.transforms.steps.out.commit import survey
 from shardwright.transforms.steps.settings import OFF, Settings
 
 # All shards of a dataset have to agree on these. Leaving one off by mistake would rewrite every shard.
 _FIXED = ("formats", "features", "name", "world_size", "shuffle", "resize", "image_format", "quality")
-_MOST_JOBS = 1000
-
-
-class IndexJob(NamedTuple):
-    """Some index files of a split, by number."""
-
-    split: str
-    numbers: range
 
 
 def appended_to(settings: Settings) -> Dataset | None:
@@ -37,7 +26,7 @@ def appended_to(settings: Settings) -> Dataset | None:
                 f"{settings.out} was built with {before}, and this build has {now}. "
                 "Give --append the same options, or add --overwrite to write all shards anew."
             )
-    for path in sorted(missing_files(index_files(standing) + history_files(standing), settings.out)):
+    for path in sorted(survey(settings.out).missing(standing.index_files() + standing.files_in(HISTORY_FOLDER))):
         raise DataError(
             f"{paths.join(settings.out, path)} is missing or cut off, and it is the record of its samples' splits. "
             f"Copy it again. Or split all samples anew, with --overwrite --previous {OFF} in place of --append."
@@ -50,8 +39,3 @@ def _as_typed(name: str, value: Any) -> str:
         return "shuffling" if value else "--no-shuffle"
     option = "--to" if name == "formats" else f"--{name.replace('_', '-')}"
     return f"no {option}" if value is None else f"{option} {','.join(value) if name == 'formats' else value}"
-
-
-def index_jobs(standing: Dataset) -> Iterator[IndexJob]:
-    for name, split in standing.splits.items():
-        yield from (IndexJob(name, run) for run in runs_of_files(split.index, _MOST_JOBS // len(standing.splits) + 1))
