@@ -19,11 +19,12 @@ from shardwright.loader.source import Place, Row
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError, UsageError
 
-_ANNOTATIONS = ("key", "label", "labels", "boxes", "box_labels", "box_aspect", "captions", "fields")
+_ANNOTATIONS = ("key", "label", "labels", "boxes", "box_labels", "box_aspect", "captions", "fields", "target")
 _PLACE = ("shard", "offset", "length")
 
 
 class BuiltSplit:
+    #: What to do about an image that does not decode.
     advice = "Build with --check decode to leave such images out."
 
     def __init__(
@@ -40,8 +41,6 @@ class BuiltSplit:
         #: Each index file, with the place in self.shards of its split's first shard.
         self._index = [(file, first) for found, first in zip(splits, firsts) for file in found.index]
         self.urls = [paths.join(folder, shard.path) for shard in self.shards]
-        self.label_kind = dataset.label_kind
-        self.has_target, self.has_masks = bool(self.contents.target), bool(self.contents.mask)
         self.classes = {int(number): name for number, name in dataset.classes.items()}
         samples = sum(found.samples for found in splits)
         #: Positions in the splits.
@@ -59,6 +58,7 @@ class BuiltSplit:
         return Place(row, (url, row["offset"], row["length"], 0), more)
 
     def unpack(self, place: Place, data: bytes | None, *more: bytes | None) -> Stored:
+        """The sample in the bytes that were read from its place. None: the file is missing. Raises DataError."""
         sample = stored.sample_in(place.span, data, self._format, self.contents)
         # Only TFRecord has a checksum, and a folder can be built anew under a running job.
         if fingerprint_of(sample.image) != place.row["fingerprint"]:
@@ -82,7 +82,7 @@ class BuiltSplit:
 
     def _decode(self, part: int) -> pa.Array:
         file, first_shard = self._index[part]
-        names = {name: name for name in (*_ANNOTATIONS, *["target"] * self.has_target)}
+        names = {name: name for name in _ANNOTATIONS}
         names |= zip(stored.place_columns(self._format), _PLACE)
         if output_format(self._format).is_columnar:
             names |= {stored.members_column(self._format): "members", "members_hash": "members_hash"}

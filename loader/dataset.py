@@ -21,7 +21,7 @@ from shardwright.formats.split_names import TRAIN, split_named
 from shardwright.loader.built import BuiltSplit, split_list
 from shardwright.loader.laion import LaionFolder, find_indexes
 from shardwright.loader.ranks import find_rank
-from shardwright.loader.source import Place, Source, read_span
+from shardwright.loader.source import Place, read_span
 from shardwright.storage import paths, read_spans
 from shardwright.storage.errors import DataError, UsageError
 
@@ -65,7 +65,7 @@ class Dataset:
             if value is not None and value < 1:
                 raise UsageError(f"{name}={value}: give 1 or more.")
         folder, own_rank = paths.normalise(path), find_rank(rank, world_size)
-        self._source: Source
+        self._source: BuiltSplit | LaionFolder
         if dataset := find_dataset(folder):
             if samples_per_file:
                 raise UsageError(f"{folder} is a build, and samples_per_file is for LAION folders. Leave it out.")
@@ -110,7 +110,7 @@ class Dataset:
         return ((place, self._source.unpack(place, *islice(found, 1 + len(place.more)))) for place in places)
 
     def _item(self, place: Place, sample: Stored) -> Item:
-        row = place.row
+        row, contents = place.row, self._source.contents
         try:
             picture = decoding.decode_rgb(sample.image, self._shorter_side)
         except BadImage as bad:
@@ -123,17 +123,17 @@ class Dataset:
             "label": UNLABELLED if label is None else label,
             "key": row["key"],
         }
-        if self._source.label_kind in ("list", "boxes"):
+        if contents.label_kind in ("list", "boxes"):
             item["labels"] = row.get("labels") or []
-        if self._source.label_kind == "boxes":
+        if contents.label_kind == "boxes":
             boxes = decoding.upright_boxes(row.get("boxes") or [], row.get("box_aspect"), picture)
             item |= {"boxes": np.array(boxes, np.float32).reshape(-1, 4), "box_labels": row.get("box_labels") or []}
         if row.get("fields"):
             item["fields"] = decode_fields(row["fields"])
-        if self._source.has_target:
+        if contents.target:
             item["target"] = math.nan if row.get("target") is None else row["target"]
         if members := sample.members and dict(sample.members):
-            if self._source.has_masks and (mask := members.pop(MASK_MEMBER, None)):
+            if contents.mask and (mask := members.pop(MASK_MEMBER, None)):
                 item[MASK] = _mask(place, mask, image.size)
             if members:
                 item["members"] = members

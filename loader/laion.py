@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from shardwright.formats.containers import laion_index
 from shardwright.formats.containers.base64_row import decode_image, image_column
+from shardwright.formats.dataset.description import Contents
 from shardwright.formats.limits import MAX_LINE_BYTES
 from shardwright.formats.outputs.base import Stored
 from shardwright.loader.exchange import all_counts
@@ -70,8 +71,7 @@ def _files_of(rank: int, world_size: int, files: int) -> range:
 
 
 class LaionFolder:
-    has_target = has_masks = False
-    label_kind = "none"
+    contents = Contents("none", has_captions=True, has_json=False, image_extension="jpg", fields={})
     advice = "`shardwright build --check decode` converts the folder, and lists such rows instead of stopping."
 
     def __init__(self, indexes: list[Entry], rank: Rank, seed: int, samples_per_file: int | None) -> None:

@@ -1,11 +1,10 @@
-"""What a Dataset reads from."""
+"""Where a sample lies, in a build or in a LAION folder."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
-from shardwright.formats.outputs.base import Stored
 from shardwright.storage import Span, store_for
 from shardwright.storage.local.reads import MISSING
 
@@ -22,24 +21,6 @@ class Place(Struct, gc=False):
 
     def __str__(self) -> str:
         return f"{self.span[0]}, byte {self.row['offset']:,}"
-
-
-class Source(Protocol):
-    """One rank's samples, padding included."""
-
-    label_kind: str
-    has_target: bool
-    has_masks: bool
-    classes: dict[int, str]
-    #: What to do about an image that does not decode.
-    advice: str
-
-    def __len__(self) -> int: ...
-
-    def locate(self, position: int) -> Place: ...
-
-    def unpack(self, place: Place, data: bytes | None, *more: bytes | None) -> Stored:
-        """The sample in the bytes that were read from its place. None: the file is missing. Raises DataError."""
 
 
 def read_span(span: Span) -> bytes | None:
