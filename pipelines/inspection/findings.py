@@ -33,13 +33,6 @@ class Tile(NamedTuple):
     #: The picture, or why there is none.
     picture: Thumbnail | str
 
-    @classmethod
-    def of(cls, sample: Preview, data: bytes) -> "Tile":
-        try:
-            return cls(sample, thumbnail(sample, data, TILE_SIDE))
-        except BadImage as bad:
-            return cls(sample, bad.reason.value)
-
 
 @dataclass
 class Field:

@@ -16,7 +16,8 @@ from shardwright.formats.outputs import output_format
 from shardwright.formats.outputs.base import Stored
 from shardwright.pipelines.index_heads import preview_of
 from shardwright.pipelines.indexed import SAMPLE_COLUMNS, Index, IndexedSample
-from shardwright.pipelines.previews import Preview
+from shardwright.pipelines.inspection.findings import TILE_SIDE, Tile
+from shardwright.pipelines.previews import Preview, thumbnail
 from shardwright.pipelines.terminal import printable, size_text, table_lines
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import DataError, UsageError
@@ -36,16 +37,13 @@ class Found:
     places: dict[str, tuple[str, int, int]]
 
 
-def find(index: Index, key: str) -> Found:
-    dataset = index.dataset
-    row = _row_of(index, key)
-    places = {}
+def find(location: str, key: str) -> Found:
+    index = Index.at(location)
+    dataset, row, places = index.dataset, _row_of(index, key), {}
     for name in dataset.formats:
         shard, offset, length = (row[column] for column in place_columns(name))
         places[name] = paths.join(index.folder, dataset.splits[row["split"]].shards[name][shard].path), offset, length
-    fullest = max(
-        map(output_format, dataset.formats), key=lambda output: output.holds_masks + output.holds_members
-    ).name
+    fullest = max(dataset.formats, key=lambda name: output_format(name).holds_members)
     stored = read_sample(url := places[fullest][0], row, fullest, dataset.contents)
     is_its_image = fingerprint_of(stored.image) == (row["stored_fingerprint"] or row["fingerprint"])
     if not is_its_image or (row.get(members_column(fullest)) and hash_members(stored.members) != row["members_hash"]):
@@ -93,6 +91,13 @@ def save(found: Found, location: str) -> list[str]:
     for target, data in files.items():
         store.put(target, bytes(data), exclusive=True)
     return list(files)
+
+
+def tile(found: Found) -> Tile:
+    try:
+        return Tile(found.preview, thumbnail(found.preview, found.stored.image, TILE_SIDE))
+    except BadImage as bad:
+        return Tile(found.preview, bad.reason.value)
 
 
 def _facts(found: Found, saved: list[str]) -> dict[str, Any]:

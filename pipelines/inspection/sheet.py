@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from shardwright.pipelines.inspection.findings import TILE_SIDE, Tile
 from shardwright.pipelines.previews import Thumbnail, excerpt
+from shardwright.pipelines.terminal import say
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import UsageError
 
@@ -28,6 +29,9 @@ def checked_target(location: str) -> str:
 
 
 def save(tiles: Sequence[Tile], url: str) -> None:
+    if not tiles:
+        say("There are no samples to draw, so no contact sheet was written.")
+        return
     font, texts = _font(), list(map(_texts, tiles))
     width, height = TILE_SIDE + _GAP, TILE_SIDE + max(map(len, texts)) * _LINE + _GAP
     across = min(len(tiles), _COLUMNS)
@@ -48,6 +52,7 @@ def save(tiles: Sequence[Tile], url: str) -> None:
     marks.add_text(*_MARK)
     sheet.save(out, "PNG", pnginfo=marks)
     store_for(url).put(url, out.getvalue())
+    say(f"Contact sheet: {url}")
 
 
 def _font() -> _Font:
