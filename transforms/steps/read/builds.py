@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright.formats.dataset.description import Contents, Dataset, File, dataset_as_of
@@ -21,11 +22,13 @@ from shardwright.formats.split_names import usual_split
 from shardwright.storage import paths, store_for
 from shardwright.transforms.steps.history.series import input_builds
 
+_ROWS_AT_ONCE = 4096
+
 
 def with_index(plan: ReadPlan, *, wants_ids: bool = False) -> ReadPlan:
     """wants_ids: also where the samples' identities are all that the index adds."""
     shards = {
-        paths.join(folder, shard.path): (folder, dataset.created, split, name, number)
+        paths.join(folder, shard.path): (_SplitIndex(folder, dataset.created, split, name), number)
         for folder, dataset in input_builds([plan])
         for name in dataset.formats
         if _index_adds(output_format(name), dataset.contents, wants_ids) and _has_index(folder, dataset)
@@ -70,15 +73,28 @@ def _has_index(folder: str, dataset: Dataset) -> bool:
     return store_for(folder).stat(paths.join(folder, first.path)) is not None
 
 
+class _SplitIndex(NamedTuple):
+    folder: str
+    created: str
+    split: str
+    format_name: str
+
+    @property
+    def files(self) -> list[File]:
+        return dataset_as_of(self.folder, self.created).splits[self.split].index
+
+    def read(self, part: int, *more: str) -> pa.Table:
+        """The shard and offset of each sample in one index file, and further columns."""
+        file = self.files[part]
+        return read_index_part(paths.join(self.folder, file.path), file, [*place_columns(self.format_name)[:2], *more])
+
+
 @dataclass(frozen=True)
 class _WithIndex:
     """A chunk of a build's shard, whose rows are completed from the index."""
 
     chunk: Chunk
-    folder: str
-    created: str
-    split: str
-    format_name: str
+    index: _SplitIndex
     shard: int
 
     @property
@@ -86,21 +102,16 @@ class _WithIndex:
         return self.chunk.size
 
     def read(self, scratch: ScratchFile) -> Iterator[SampleRow]:
-        dataset = dataset_as_of(self.folder, self.created)
-        files = dataset.splits[self.split].index
-        restore = _restore_numbers if output_format(self.format_name).holds_keys else _complete
-        columns = tuple(place_columns(self.format_name)[:2])
-        first_place = partial(_first_place, self.folder, columns)
-        entries: dict[tuple[int, int], Any] = {}
+        contents = dataset_as_of(self.index.folder, self.index.created).contents
+        restore = _restore_numbers if output_format(self.index.format_name).holds_keys else _complete
+        entries: dict[int, Any] = {}
         for item in self.chunk.read(scratch):
             for row in (SampleRow(**row) for row in item.to_pylist()) if isinstance(item, pa.Table) else [item]:
                 if (offset := row.place.removeprefix("byte ")).isdecimal():
-                    place = self.shard, int(offset)
-                    if place not in entries:
-                        part = bisect_right(files, place, key=first_place) - 1
-                        entries = _entries(self.folder, columns, files[max(part, 0)])
-                    if place in entries:
-                        restore(row, entries[place], dataset.contents)
+                    if int(offset) not in entries:
+                        entries = _entries_from(self.index, self.shard, int(offset))
+                    if entry := entries.get(int(offset)):
+                        restore(row, entry, contents)
                 yield row
 
 
@@ -123,18 +134,21 @@ def _complete(row: SampleRow, entry: tuple[Any, ...], contents: Contents) -> Non
         row.target, row.target_field = float(fields[target]), target
 
 
-def _first_place(folder: str, columns: tuple[str, ...], file: File) -> tuple[int, int]:
-    return _first_place_in(folder, columns, file.path, file.crc32c, file.samples)
-
-
 @lru_cache(maxsize=4096)
-def _first_place_in(folder: str, columns: tuple[str, ...], path: str, crc32c: str, samples: int) -> tuple[int, int]:
-    rows = read_index_part(paths.join(folder, path), File(path, 0, crc32c, samples), list(columns))
+def _first_place(index: _SplitIndex, part: int) -> tuple[int, int]:
+    rows = index.read(part)
     return rows[0][0].as_py(), rows[1][0].as_py()
 
 
-def _entries(folder: str, columns: tuple[str, ...], file: File) -> dict[tuple[int, int], Any]:
-    """By shard and offset."""
-    rows = read_index_part(paths.join(folder, file.path), file, [*columns, "identity", "captions", "fields"])
-    shards, offsets, *annotations = rows.to_pydict().values()
-    return dict(zip(zip(shards, offsets), zip(*annotations)))
+@lru_cache(maxsize=1)
+def _annotations(index: _SplitIndex, part: int) -> pa.Table:
+    return index.read(part, "identity", "captions", "fields")
+
+
+def _entries_from(index: _SplitIndex, shard: int, offset: int) -> dict[int, Any]:
+    """The identity, captions and fields of a shard's next few thousand samples, by offset."""
+    part = bisect_right(range(len(index.files)), (shard, offset), key=partial(_first_place, index)) - 1
+    rows = _annotations(index, max(part, 0))
+    wanted = np.flatnonzero((rows[0].to_numpy() == shard) & (rows[1].to_numpy() >= offset))
+    _, offsets, *annotations = rows.take(wanted[:_ROWS_AT_ONCE]).to_pydict().values()
+    return dict(zip(offsets, zip(*annotations)))
