@@ -36,7 +36,7 @@ class CapClasses(beam.PTransform):
 
     def expand(self, rows: "PCollection[tuple[int, Batch]]") -> "PCollection[tuple[int, Batch]]":
         settings, buckets = self._shaping.series.settings, self._buckets
-        _, tallies = rows | "Count" >> MapWork(capping.count_claims, buckets).with_tagged()
+        _, tallies = rows | "Count" >> MapWork(capping.count_samples, buckets).with_tagged()
         plan = partial(capping.plan_caps, cap=settings.max_per_class or 0, previous_cap=self._shaping.previous_cap)
         caps = AsSingleton(tallies | SumAndPlan(plan))
         draws = rows | "Draws" >> MapWork(partial(capping.scatter_draws, seed=settings.seed), caps, buckets)

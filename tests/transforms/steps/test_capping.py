@@ -30,7 +30,7 @@ def capped(labels, cap, buckets=1, previous=(), previous_cap=None, seed=0):
     numbers = np.arange(count)
     rows = columns.put(rows, uid=numbers.astype("u8"), position=numbers, was_in_previous=np.isin(numbers, [*previous]))
     items = [(key, pack(columns.select(rows, numbers % buckets == key))) for key in range(min(buckets, count))]
-    tallies = grouped(tagged.value for item in items for tagged in capping.count_claims(item, buckets))
+    tallies = grouped(tagged.value for item in items for tagged in capping.count_samples(item, buckets))
     sums = [total for group in tallies for total in sum_tallies(group)]
     [caps] = capping.plan_caps(b"", sums, cap=cap, previous_cap=previous_cap)
     draws = grouped(pair for item in items for pair in capping.scatter_draws(item, caps, buckets, seed=seed))

@@ -1,10 +1,10 @@
-"""--max-per-class. Each sample has a draw, and stays if that is among the lowest of any one of its classes.
+"""--max-per-class. Each sample draws a random number, and stays if that is among the lowest in any of its classes.
 
-So no class is thinned below the cap, and a sample keeps all its labels and boxes. The previous build's samples rank
-before all others. Samples without a class count as one more class.
+So no class falls below the cap, and a sample keeps all its labels and boxes. The previous build's samples rank before
+all others. Samples without a class count as one more class.
 
-Draws are uniform, so a class's size tells closely where its last draw lies. Only the draws near there are sorted:
-240,000 at most for a class of 400 million.
+Draws are uniform, so a class's size predicts the highest draw that it keeps. Only the draws in a window around that
+are sorted: 240,000 at most for a class of 400 million.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ from shardwright.formats.sample import LabelKind, Numbers, Reason
 from shardwright.transforms.steps.batch import Batch, pack, scatter, unpack
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.hashing import Hashes, keyed
-from shardwright.transforms.steps.rows.labels import mentions
+from shardwright.transforms.steps.rows.labels import class_places, mentions
 from shardwright.transforms.steps.rows.routing import scatter_by_image
 from shardwright.transforms.steps.rows.tally import Tally
 from shardwright.transforms.steps.rows.topics import Topic
@@ -31,8 +31,8 @@ _KEPT, _NEW = 0, 1
 _DEVIATIONS, _LEAST_MARGIN = 12, 100
 
 
-class _Claims(NamedTuple):
-    """One for each class of each sample."""
+class _Entries(NamedTuple):
+    """An entry for each class of each sample."""
 
     rows: Numbers
     #: Places in names.
@@ -42,15 +42,8 @@ class _Claims(NamedTuple):
     ranks: Numbers
     draws: Hashes
 
-    def places_in(self, full: pa.Table) -> Numbers:
-        """-1 for a class that is not over the cap."""
-        # Probing the few names here with all classes is much faster than hashing all classes.
-        here, places = columns.places_in(full["name"], self.names), np.full(len(self.names), -1)
-        places[here[here >= 0]] = np.flatnonzero(here >= 0)
-        return places[self.classes]
 
-
-def _claims(rows: pa.Table, seed: int) -> _Claims:
+def _entries(rows: pa.Table, seed: int) -> _Entries:
     found, names = mentions(rows)
     found, live = found.distinct(), columns.live(rows)
     bare = np.flatnonzero(~columns.at(rows, found.rows))
@@ -58,19 +51,19 @@ def _claims(rows: pa.Table, seed: int) -> _Claims:
     owners, classes = owners[live[owners]], classes[live[owners]]
     ranks = np.where(columns.mask(rows["was_in_previous"]), _KEPT, _NEW)[owners]
     draws = keyed(columns.numbers(rows["uid"])[owners], "cap", seed)
-    return _Claims(owners, classes, pa.concat_arrays([names, pa.array([_NO_CLASS])]), ranks, draws)
+    return _Entries(owners, classes, pa.concat_arrays([names, pa.array([_NO_CLASS])]), ranks, draws)
 
 
-def count_claims(item: tuple[int, Batch], buckets: int) -> Iterator[Tagged]:
+def count_samples(item: tuple[int, Batch], buckets: int) -> Iterator[Tagged]:
     rows, tally = unpack([item[1]]), Tally()
-    claims = _claims(rows, 0)
-    tally.add(Topic.CLASS_SAMPLES, claims.names.take(claims.classes), claims.ranks)
+    entries = _entries(rows, 0)
+    tally.add(Topic.CLASS_SAMPLES, entries.names.take(entries.classes), entries.ranks)
     tally.add(Topic.LABEL_KINDS, index=columns.numbers(rows["label_kind"])[columns.live(rows)])
     yield from tally.emit(buckets)
 
 
 def plan_caps(_: bytes, sums: Iterable[Batch], *, cap: int, previous_cap: int | None) -> Iterator[Batch]:
-    """For each class over the cap: the rank in which it fills up, how many of that rank it takes, and where to look."""
+    """For each class over the cap: the rank in which it fills up, how many of that rank it takes, and its window."""
     tally = Tally.of(sums)
     mentioned, ranks, amounts = tally.entries(Topic.CLASS_SAMPLES)
     classes, names = columns.coded(mentioned)
@@ -90,10 +83,10 @@ def plan_caps(_: bytes, sums: Iterable[Batch], *, cap: int, previous_cap: int | 
 
 def scatter_draws(item: tuple[int, Batch], caps: Batch, buckets: int, *, seed: int) -> Iterator[tuple[int, Batch]]:
     """By class: the draws in its window, and how many lie below that."""
-    claims, full = _claims(unpack([item[1]]), seed), caps.table()
-    places = claims.places_in(full)
+    entries, full = _entries(unpack([item[1]]), seed), caps.table()
+    places = class_places(entries.names, full["name"])[entries.classes]
     is_full = places >= 0
-    places, ranks, draws = places[is_full], claims.ranks[is_full], claims.draws[is_full]
+    places, ranks, draws = places[is_full], entries.ranks[is_full], entries.draws[is_full]
     rank, low, high = (columns.numbers(full[name])[places] for name in ("rank", "low", "high"))
     shares = draws / 2.0**64
     is_near = (ranks == rank) & (low <= shares) & (shares <= high)
@@ -121,19 +114,19 @@ def apply_caps(
     item: tuple[int, Batch], caps: Batch, last_draws: list[Batch], buckets: int, *, settings: Settings
 ) -> Iterator[tuple[int, Batch]]:
     rows, full = unpack([item[1]]), caps.table()
-    claims = _claims(rows, settings.seed)
-    places = claims.places_in(full)
+    entries = _entries(rows, settings.seed)
+    places = class_places(entries.names, full["name"])[entries.classes]
     # The place past the end stands for the classes that are not over the cap.
     rank = np.append(columns.numbers(full["rank"]), _NEW + 1)[places]
     takes_any = np.append(columns.numbers(full["wanted"]) > 0, True)[places]
     last = np.zeros(len(full) + 1, np.uint64)
     for found in map(Batch.table, last_draws):
         last[columns.numbers(found["class"])] = columns.numbers(found["draw"])
-    is_taken = (claims.ranks < rank) | ((claims.ranks == rank) & takes_any & (claims.draws <= last[places]))
-    surplus = columns.live(rows) & ~columns.at(rows, claims.rows[is_taken])
-    owners, firsts = np.unique(claims.rows, return_index=True)
-    names = claims.names.take(claims.classes[firsts[surplus[owners]]])
-    are_several = np.bincount(claims.rows, minlength=len(rows))[surplus] > 1
+    is_taken = (entries.ranks < rank) | ((entries.ranks == rank) & takes_any & (entries.draws <= last[places]))
+    surplus = columns.live(rows) & ~columns.at(rows, entries.rows[is_taken])
+    owners, firsts = np.unique(entries.rows, return_index=True)
+    names = entries.names.take(entries.classes[firsts[surplus[owners]]])
+    are_several = np.bincount(entries.rows, minlength=len(rows))[surplus] > 1
     whose = pc.if_else(are_several, "each of its classes", pc.binary_join_element_wise("the class", names, " "))
     whose = pc.if_else(pc.equal(names, _NO_CLASS), "the set without a class", whose)
     detail = pc.binary_join_element_wise(whose, f"has its {settings.max_per_class:,} samples", " ")
