@@ -53,7 +53,7 @@ class Box(NamedTuple):
 
 class Thumbnail(NamedTuple):
     image: "Image"
-    #: They fit the upright picture.
+    #: Relative to the upright picture.
     boxes: list[Box]
 
 
@@ -73,7 +73,7 @@ def thumbnail(preview: Preview, data: bytes, side: int) -> Thumbnail:
 
 
 def _unchecked_boxes(preview: Preview, header: Header) -> list[float]:
-    """By what this one image shows; a build goes by the whole annotation file."""
+    """Guesses the boxes' frame from this image alone. A build decides from the whole annotation file."""
     aspect = preview.box_aspect
     is_stored = aspect is not None and (aspect - 1) * (header.upright[0] - header.upright[1]) < 0
     units = header.upright if preview.boxes_in_pixels else (1, 1)

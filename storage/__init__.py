@@ -9,8 +9,7 @@ from pkgutil import resolve_name
 
 from shardwright.storage.base import WHOLE_FILE, Ends, Entry, Flush, Sink, Span, Store
 from shardwright.storage.local.store import LocalStore
-from shardwright.storage.paths import REMOTE_SCHEMES
-from shardwright.storage.schemes import STORES
+from shardwright.storage.paths import REMOTE_SCHEMES, STORES
 from shardwright.storage.versions import Versions
 
 __all__ = [
@@ -47,7 +46,7 @@ os.register_at_fork(after_in_child=_remote_store.cache_clear)
 
 
 def read_spans(spans: Sequence[Span], versions: Versions | None = None) -> Iterator[bytes | None]:
-    """Store.read_spans or, with versions, Store.read_versioned, for spans that may lie in several stores."""
+    """Store.read_spans or, with versions, Store.read_versioned, for spans in any mix of stores."""
     kinds = {span[0][0] for span in spans}
     if len(kinds) == 1:
         store = store_for(spans[0][0])
@@ -57,7 +56,7 @@ def read_spans(spans: Sequence[Span], versions: Versions | None = None) -> Itera
 
 
 def peek_files(urls: Sequence[str], versions: Versions | None = None) -> Iterator[bytes | Ends | None]:
-    """Store.peek_files or, with versions, Store.peek_versioned, for files that may lie in several stores."""
+    """Store.peek_files or, with versions, Store.peek_versioned, for files in any mix of stores."""
     runs = (list(run) for _, run in groupby(urls, key=itemgetter(0)))
     if versions is None:
         return chain.from_iterable(store_for(run[0]).peek_files(run) for run in runs)
@@ -65,9 +64,9 @@ def peek_files(urls: Sequence[str], versions: Versions | None = None) -> Iterato
 
 
 def current_versions(urls: Iterable[str]) -> Versions:
-    """Of files that may lie in several stores. None of them is read."""
+    """The versions of files in any mix of stores. None of them is read."""
     versions: Versions = {}
     for _, run in groupby(sorted(urls), key=itemgetter(0)):
         some = list(run)
-        store_for(some[0]).note_versions(some, versions)
+        store_for(some[0]).record_versions(some, versions)
     return versions

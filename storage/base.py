@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from enum import Enum, auto
 from typing import BinaryIO, NamedTuple, Protocol
 
-from shardwright.storage.versions import Versions, note_file, note_files
+from shardwright.storage.versions import Versions, record_file, record_files
 
 WHOLE_FILE = -1
 
@@ -67,7 +67,7 @@ class Store(ABC):
 
     @abstractmethod
     def children(self, url: str) -> Iterator[Entry]:
-        """What lies directly in a folder, lazily and in no promised order; nothing if the folder is missing."""
+        """A folder's direct entries, lazily and in no promised order; nothing if the folder is missing."""
 
     @abstractmethod
     def file_names(self, url: str, start: str = "") -> Iterator[str]:
@@ -81,7 +81,7 @@ class Store(ABC):
         """
 
     def sizes(self, url: str) -> dict[str, int]:
-        """Of the files that walk gives."""
+        """The size of each file that walk gives."""
         return {file: entry.size if (entry := self.stat(file)) else 0 for file in self.walk(url)}
 
     @abstractmethod
@@ -90,7 +90,7 @@ class Store(ABC):
 
     @abstractmethod
     def open(self, url: str, offset: int = 0) -> BinaryIO:
-        """A buffered, seekable stream, for reading a long stretch from the offset on."""
+        """A buffered, seekable stream, for long reads from the offset on."""
 
     @abstractmethod
     def read_spans(self, spans: Sequence[Span]) -> Iterator[bytes | None]:
@@ -100,13 +100,13 @@ class Store(ABC):
         """Each file's whole bytes, or only its ends where that is cheaper. None: missing."""
         return self.read_spans([(url, WHOLE_FILE, 0, 0) for url in urls])
 
-    def note_versions(self, urls: Sequence[str], versions: Versions) -> None:
-        """Without reading the files, and without listing more of a folder than pays."""
-        note_files(versions, urls)
+    def record_versions(self, urls: Sequence[str], versions: Versions) -> None:
+        """Add the files' versions without reading them. A bucket is listed only where that is the cheaper way."""
+        record_files(versions, urls)
 
     def read_versioned(self, spans: Sequence[Span], versions: Versions) -> Iterator[bytes | None]:
         """read_spans, which also notes the versions of the whole files. A disk is asked for them first."""
-        self.note_versions([span[0] for span in spans if span[1] == WHOLE_FILE and span[0] not in versions], versions)
+        self.record_versions([span[0] for span in spans if span[1] == WHOLE_FILE and span[0] not in versions], versions)
         return self.read_spans(spans)
 
     def peek_versioned(self, urls: Sequence[str], versions: Versions) -> Iterator[bytes | Ends | None]:
@@ -114,7 +114,7 @@ class Store(ABC):
         now = time.time_ns()
         for url, seen in zip(urls, self.peek_files(urls)):
             if type(seen) is Ends and seen.changed:
-                note_file(versions, url, seen.size, seen.stamp, seen.changed, now)
+                record_file(versions, url, seen.size, seen.stamp, seen.changed, now)
             yield seen
 
     @abstractmethod
@@ -150,4 +150,4 @@ class Store(ABC):
         """Remove what holds no file at and below a folder: empty folders, unfinished uploads."""
 
     def purge(self, url: str, starts: tuple[str, ...]) -> None:  # noqa: B027
-        """Drop the old versions that a bucket keeps of what lies below a folder, by how its path there starts."""
+        """Delete a versioned bucket's old versions below a folder, if their relative paths have these prefixes."""

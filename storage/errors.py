@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_WAYS_OUT = {
+_ADVICE = {
     errno.ENOSPC: "Free some space and run the same command again.",
     errno.EDQUOT: "Free some space and run the same command again.",
     errno.EMFILE: "Use fewer --workers, or raise the limit on open files (ulimit -n).",
@@ -13,7 +13,7 @@ _WAYS_OUT = {
 
 
 class ShardwrightError(Exception):
-    """The message names the file, the place, the cause and the way out."""
+    """The message names the file, the place, the cause and the remedy."""
 
     exit_status = 1
 
@@ -42,8 +42,8 @@ def typed_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        place, way_out = f"{error.filename}: " if error.filename else "", _WAYS_OUT.get(error.errno or 0, "")
-        raise StorageError(f"{place}{error.strerror or error}. {way_out}".strip()) from error
+        place, advice = f"{error.filename}: " if error.filename else "", _ADVICE.get(error.errno or 0, "")
+        raise StorageError(f"{place}{error.strerror or error}. {advice}".strip()) from error
     except RuntimeError as error:
         if "can't start new thread" not in str(error):
             raise

@@ -4,8 +4,10 @@ import os
 import re
 
 from shardwright.storage.errors import UsageError
-from shardwright.storage.schemes import STORES
 
+#: A store is imported on first use, since boto3 takes 0.11 s to load and google-cloud-storage 0.17 s.
+#: Each scheme must start with a different letter, because read_spans groups millions of URLs by it.
+STORES = {"s3://": "shardwright.storage.s3.store:S3Store", "gs://": "shardwright.storage.gcs.store:GcsStore"}
 REMOTE_SCHEMES = tuple(STORES)
 _ANY_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # Neither pattern crosses a quote or an escape, so redacted JSON is still JSON.

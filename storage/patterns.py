@@ -12,7 +12,7 @@ from shardwright.storage import Entry, paths, store_for
 from shardwright.storage.errors import UsageError
 from shardwright.storage.local.irregular import BROKEN_LINK, broken_link, require_regular
 
-#: Names that one brace pattern may stand for.
+#: The most names that one brace pattern may expand to.
 MAX_BRACE_MEMBERS = 1_000_000
 _WILDCARD = re.compile(r"[*?[]")
 _SPECIAL = re.compile(r"[*?[{]")

@@ -21,7 +21,7 @@ def threads_for(url: str) -> ThreadPoolExecutor:
 
 
 def cached_at_launch(read: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
-    """For a question about a folder. Within launch_cache(), an object store is asked it only once."""
+    """Decorates a function of a folder. Within launch_cache(), its result for a remote folder is cached."""
 
     def cached(folder: str, /, *arguments: P.args, **keywords: P.kwargs) -> T:
         answers, key = _answers.get(), (read, folder, arguments, *keywords.items())
@@ -37,7 +37,7 @@ def cached_at_launch(read: Callable[Concatenate[str, P], T]) -> Callable[Concate
 
 @contextmanager
 def launch_cache() -> Iterator[None]:
-    """For making the graph, in which most transforms ask what OUT holds."""
+    """Wraps the construction of the graph, during which most transforms look at OUT."""
     token = _answers.set({})
     try:
         yield

@@ -90,13 +90,7 @@ def in_background(at_once: int) -> Iterator[Callable[..., None]]:
         tasks.cancel(_GRACE_SECONDS)
 
 
-def run_all(function: Callable[[Item], T], items: Iterable[Item], at_once: int = THREADS) -> list[T]:
-    results = []
-    with Tasks[T]() as tasks:
+def run_all(function: Callable[[Item], object], items: Iterable[Item], at_once: int = THREADS) -> None:
+    with in_background(at_once) as start:
         for item in items:
-            if len(tasks) == at_once:
-                results.append(tasks.oldest())
-            tasks.start(function, item)
-        while tasks:
-            results.append(tasks.oldest())
-    return results
+            start(function, item)

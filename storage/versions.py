@@ -17,13 +17,13 @@ _SECOND = 1_000_000_000
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND + _SECOND // 50
 
 
-def note_object(versions: Versions, url: str, size: int, version: str | None) -> None:
+def record_object(versions: Versions, url: str, size: int, version: str | None) -> None:
     """Some stores quote the ETag in a header and not in a listing."""
     if version := (version or "").strip('"'):
         versions[url] = xxh3_64_intdigest(f"{url} {size} {version}".encode())
 
 
-def note_file(versions: Versions, url: str, size: int, modified: int, changed: int, now: int) -> None:
+def record_file(versions: Versions, url: str, size: int, modified: int, changed: int, now: int) -> None:
     """Times are in nanoseconds. now: a time before the file was read.
 
     The time of the last change of status shows a replacement that kept the size and the modification time.
@@ -40,8 +40,8 @@ def _tick(stamp: int) -> int:
     return _FINE_TICK if stamp % _SECOND > 1 else _COARSE_TICK
 
 
-def note_files(versions: Versions, urls: Iterable[str]) -> None:
-    """Of local files, before they are read."""
+def record_files(versions: Versions, urls: Iterable[str]) -> None:
+    """Add the versions of local files. Call it before they are read."""
     now = time.time_ns()
     for url in urls:
         try:
@@ -49,4 +49,4 @@ def note_files(versions: Versions, urls: Iterable[str]) -> None:
         except (OSError, ValueError):
             continue  # The read meets it again, and says what is wrong.
         if stat.S_ISREG(status.st_mode):
-            note_file(versions, url, status.st_size, status.st_mtime_ns, status.st_ctime_ns, now)
+            record_file(versions, url, status.st_size, status.st_mtime_ns, status.st_ctime_ns, now)

@@ -43,7 +43,7 @@ class MatchEarlierChecks(beam.PTransform):
         settings, entries, workers = self._settings, self._reuse.entries, executor_of(rows.pipeline).workers
         candidates, others = rows | "Versions" >> MapSpread(matching.first_step(settings)).with_tagged()
         plan = RunOnce(partial(matching.plan_routes, entries=entries, workers=workers))
-        routes = AsSingleton(candidates | beam.Map(matching.outline_of) | "Routes" >> plan)
+        routes = AsSingleton(candidates | beam.Map(matching.weight_and_sample) | "Routes" >> plan)
         # Each small batch would be cut into a piece for every bucket.
         size = bucket_rows(bucket_count(entries))
         gathered = candidates | beam.BatchElements(size, size, element_size_fn=attrgetter("rows.weight"))

@@ -24,7 +24,7 @@ def is_guarded(pipeline: beam.Pipeline, out: str) -> bool:
 
 
 def guard_out(pipeline: beam.Pipeline, settings: Settings, locations: Iterable[str]) -> None:
-    """Check OUT and complete a commit that was cut short now, and have OUT locked while the pipeline runs."""
+    """Check OUT and finish any interrupted commit now, and keep OUT locked while the pipeline runs."""
     # All transforms of a build are given the one Settings, and have to agree on a pattern's newest build.
     settled = guards.with_series(settings, LOG.info)
     for name in ("previous", "near_duplicates"):

@@ -5,6 +5,7 @@ from apache_beam.pvalue import AsList, AsSingleton, PCollection
 
 from shardwright.formats.dataset.description import HISTORY_FOLDER
 from shardwright.formats.inputs.base import ReadPlan
+from shardwright.transforms.ledgers import read_ledger
 from shardwright.transforms.map_work import ManyCollections, MapGroups, MapSpread, RunOnce
 from shardwright.transforms.steps.batch import bucket_count
 from shardwright.transforms.steps.history import previous
@@ -49,10 +50,9 @@ class Publish(ManyCollections):
 
     def _history(self, pipeline: beam.Pipeline, earlier: list[Build]) -> PCollection:
         buckets = bucket_count(row_count(earlier, HISTORY_FOLDER) // 4)
-        scatter = partial(previous.scatter_history, buckets=buckets, settings=self._settings)
-        return (
-            pipeline
-            | beam.Create(index_jobs(earlier, self._settings.scratch, HISTORY_FOLDER), reshuffle=False)
-            | "ReadLedger" >> MapSpread(scatter)
-            | "WriteHistory" >> MapGroups(partial(previous.write_history, settings=self._settings))
+        scatter = partial(
+            previous.scatter_ledger, buckets=buckets, by="uid", signs=bool(self._settings.near_duplicates)
         )
+        jobs = index_jobs(earlier, self._settings.scratch, HISTORY_FOLDER)
+        write = MapGroups(partial(previous.write_history, settings=self._settings))
+        return read_ledger(pipeline, "history", jobs, MapSpread(scatter)) | "WriteHistory" >> write

@@ -9,7 +9,7 @@ from shardwright.transforms.keep_shards import KeepShards
 from shardwright.transforms.map_work import ManyCollections, MapGroups, MapWork, SumAndPlan
 from shardwright.transforms.steps.batch import Batch
 from shardwright.transforms.steps.settings import Settings
-from shardwright.transforms.steps.shuffle.append.standing import appended_to
+from shardwright.transforms.steps.shuffle.append.existing import appended_to
 from shardwright.transforms.steps.shuffle.ordering import Slot, cut_into_parts, scatter_by_order
 from shardwright.transforms.steps.shuffle.planning import Plan, plan_shards
 
@@ -36,14 +36,14 @@ class ShuffleIntoShards(ManyCollections):
     def expand(self, samples: SplitSamples) -> ShardedSamples:
         rows, census, count = samples
         keeping = []
-        if standing := appended_to(self._settings):
-            rows, counted, chosen = samples | KeepShards(self._settings, standing)
+        if existing := appended_to(self._settings):
+            rows, counted, chosen = samples | KeepShards(self._settings, existing)
             keeping.append(AsSingleton(chosen))
         scatter, make_plan, cut = (
             partial(step, settings=self._settings) for step in (scatter_by_order, plan_shards, cut_into_parts)
         )
         ranges, counts = rows | "ByOrder" >> MapWork(scatter, AsSingleton(count), *keeping).with_tagged()
-        if standing:
+        if existing:
             counts = (counts, counted) | beam.Flatten()
         plan = counts | "Shards" >> SumAndPlan(make_plan, AsSingleton(census), *keeping)
         parts, contents = ranges | "ByPart" >> MapGroups(cut, AsSingleton(plan), AsSingleton(count)).with_tagged()

@@ -32,7 +32,7 @@ class File(Struct, omit_defaults=True):
     #: CRC-32C of the whole file, as eight hex digits.
     crc32c: str
     samples: int = 0
-    #: Of an index file: which append shuffled and wrote its samples. 0 for the first build.
+    #: For an index file, the number of the append that wrote its samples. 0 for the first build.
     addition: int = 0
 
 
@@ -94,17 +94,17 @@ class Contents(Struct, frozen=True, omit_defaults=True):
 
 class Rejects(Struct):
     total: int
-    #: Those that count against --max-rejects.
+    #: The rejects that count against --max-rejects.
     unexpected: int
     by_reason: dict[str, int]
-    #: The first of each reason.
+    #: The first reject of each reason.
     examples: dict[str, str]
 
 
 class Annotations(Struct):
     read: int
     written: int
-    #: The rest, by the reason of their sample's reject or by their own remark.
+    #: The ones not written, by their sample's reject reason or by their own remark.
     left_out: dict[str, int]
 
 
@@ -122,25 +122,25 @@ class Copies(Struct):
 
 
 class Changes(Struct):
-    """Against --previous."""
+    """The samples compared with those of --previous, or of the dataset that was appended to."""
 
     previous: str
     kept: int
     added: int
     removed: int
-    #: Of the added, those that took a remembered split: copied, or back after an absence.
+    #: Added samples that got an earlier split: copies, and samples that came back.
     remembered: int
-    #: Of the kept, those that have another identity now, as a file does that moved to another class folder.
+    #: Kept samples with a new identity, such as files that moved to another class folder.
     renamed: int = 0
 
 
 class Appended(Struct, kw_only=True):
-    """Of a dataset that --append has updated."""
+    """The state that --append carries from one update to the next."""
 
     #: The digest that it had before, and how many appends there have been.
     to: str = ""
     count: int = 0
-    #: Those in the shards that the last one left as they were.
+    #: The samples in shards that the last append did not touch.
     samples_kept: int = 0
     #: By split: the number of its next shard, and the shard counts of its first build, which stay in the names.
     next_shards: dict[str, int]
@@ -166,7 +166,7 @@ class Dataset(Struct, kw_only=True):
     near_duplicates: NearDuplicates | None = None
     changes: Changes | None = None
     appended: Appended | None = None
-    #: Samples that lie beyond their class's exact share of a split, because of copies, groups or --previous.
+    #: Samples in excess of their class's exact share of a split, because of copies, groups or --previous.
     beyond_exact_shares: int = 0
     #: In a series: the digests of the builds that its history covers, newest first.
     ancestors: list[str] = []
@@ -184,7 +184,7 @@ class Dataset(Struct, kw_only=True):
     size_histogram: dict[int, int] = {}
     contents: Contents
     label_kind: str
-    #: The labels were integers without names, and stand as they were.
+    #: The labels were integers without names, and were not renumbered.
     bare_labels: bool
     classes: dict[str, str] = {}
     #: Every file but the shards, the index and dataset.json itself.
@@ -264,13 +264,13 @@ def find_dataset(folder: str) -> Dataset | None:
         raise DataError(f"{url} is damaged, or was not written by Shardwright: {error}") from None
     for file in dataset.all_files():
         if not paths.stays_inside(file.path):
-            raise DataError(f"{url} lists {file.path!r}, which lies outside its folder.")
+            raise DataError(f"{url} lists {file.path!r}, which is outside its folder.")
     return dataset
 
 
 @lru_cache(maxsize=4)
 def dataset_as_of(folder: str, created: str) -> Dataset:
-    """For a worker, which is told the time of the build in place of its long lists of files. Do not change it."""
+    """Cached, so do not modify it. Workers are sent a build's creation time instead of its long lists of files."""
     dataset = read_dataset(folder)
     if dataset.created != created:
         raise DataError(f"The dataset in {folder} was replaced during this build. Run the build again.")

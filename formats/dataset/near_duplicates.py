@@ -1,4 +1,4 @@
-"""What a build tells of its near-duplicates."""
+"""The near-duplicate statistics in dataset.json, and the report's examples."""
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -12,7 +12,7 @@ class Twins(Struct):
 
 
 class NearDuplicates(Struct):
-    """Among the checked samples, before any was left out for being one."""
+    """Counted over the checked samples, before any near-duplicate was dropped."""
 
     sets: int = 0
     samples: int = 0

@@ -19,7 +19,7 @@ from shardwright.storage.errors import DataError
 #: Gives the URL of a dataset's file from its path in dataset.json.
 Locate = Callable[[str], str]
 FINGERPRINT_COLUMNS = ("stored_fingerprint", "fingerprint")
-_WAY_OUT = "Copy it again, or delete it and run the build again."
+_ADVICE = "Copy it again, or delete it and run the build again."
 
 
 def place_columns(format_name: str) -> list[str]:
@@ -33,7 +33,7 @@ def members_column(format_name: str) -> str:
 
 
 def all_place_columns(format_name: str) -> list[str]:
-    """All that the index has on where a sample lies in a format."""
+    """All index columns that locate a sample in a format."""
     return [*place_columns(format_name), *[members_column(format_name)] * output_format(format_name).is_columnar]
 
 
@@ -54,7 +54,7 @@ class Fetched(NamedTuple):
         if data is None:
             raise DataError(f"{url} is missing. Copy it again or, if the dataset was being updated, try again.")
         if f"{crc.value(data):08x}" != file.crc32c:
-            raise DataError(f"{url} does not match its checksum in dataset.json. {_WAY_OUT}")
+            raise DataError(f"{url} does not match its checksum in dataset.json. {_ADVICE}")
         try:
             rows = pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
             lacking = set(columns) - set(rows.column_names)
@@ -62,9 +62,9 @@ class Fetched(NamedTuple):
                 rows = rows.append_column(name, pa.nulls(len(rows), LATER_COLUMNS[name]))
             rows = rows.select([name for name in columns if fill or name not in lacking])
         except (pa.ArrowException, KeyError, OSError):
-            raise DataError(f"{url} is not an index with the columns {', '.join(columns)}. {_WAY_OUT}") from None
+            raise DataError(f"{url} is not an index with the columns {', '.join(columns)}. {_ADVICE}") from None
         if len(rows) != file.samples:
-            raise DataError(f"{url} has {len(rows):,} rows, but dataset.json gives it {file.samples:,}. {_WAY_OUT}")
+            raise DataError(f"{url} has {len(rows):,} rows, but dataset.json gives it {file.samples:,}. {_ADVICE}")
         return rows
 
 
@@ -80,7 +80,7 @@ def fetch_files(folder: str, files: Sequence[File]) -> Iterator[Fetched]:
 
 
 def stored_fingerprints(index_rows: pa.Table) -> pa.Array:
-    """Of the images as they lie in the shards. The rows need FINGERPRINT_COLUMNS."""
+    """The fingerprints of the images as stored in the shards. The rows need FINGERPRINT_COLUMNS."""
     return pc.coalesce(*(index_rows[column] for column in FINGERPRINT_COLUMNS)).combine_chunks()
 
 

@@ -12,7 +12,7 @@ from shardwright.pipelines.outcome import Outcome
 from shardwright.pipelines.terminal import printable, size_text, table_lines
 from shardwright.storage import paths
 
-_FATES: dict[str, str] = {Reason.MERGED: "repeated in merged rows"}
+_CAUSE_TEXTS: dict[str, str] = {Reason.MERGED: "repeated in merged rows"}
 
 
 def as_json(outcome: Outcome) -> str:
@@ -64,9 +64,9 @@ def dataset_lines(dataset: Dataset) -> Iterator[str]:
 
 def _annotation_lines(dataset: Dataset) -> Iterator[str]:
     for kind, account in dataset.annotations.items():
-        # With one label to a sample, the line of inputs has said it all.
+        # With one label per sample, these counts would repeat those of the inputs.
         if kind != "labels" or dataset.label_kind != "single" or Reason.MERGED in dataset.rejects.by_reason:
-            causes = (f"{count:,} {_FATES.get(cause, cause)}" for cause, count in account.left_out.items())
+            causes = (f"{count:,} {_CAUSE_TEXTS.get(cause, cause)}" for cause, count in account.left_out.items())
             rest = f"; the rest: {', '.join(causes)}" if account.left_out else ""
             yield f"{kind.capitalize()}: {account.read:,} read, {account.written:,} written{rest}."
     if dataset.remarks:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardwright.formats.sample import Numbers
 from shardwright.pipelines.diffing.digests import UNKNOWN, Digests, Names, digest_index
-from shardwright.pipelines.diffing.listing import Side, samples_side_by_side
+from shardwright.pipelines.diffing.listing import Side, paired_samples
 from shardwright.pipelines.diffing.matching import ABSENT, Kind, Pairs, changed_pairs
 from shardwright.pipelines.indexed import Index, IndexedSample
 from shardwright.storage.errors import typed_errors
@@ -46,7 +46,7 @@ class Diff:
     #: A sample counts under the split and the classes that it has now or, if it was removed, had.
     splits: dict[str, Counts]
     classes: dict[str, Counts] = field(repr=False)
-    #: Of the samples with one class in each build. The largest flow is first.
+    #: Only samples with exactly one class in both builds are counted. The largest flow is first.
     relabellings: list[Flow] = field(repr=False)
     moves: list[Flow]
     #: What could not be compared.
@@ -65,7 +65,7 @@ class Diff:
             chosen = firsts[np.sort(np.unique(firsts, return_index=True)[1])]
         old, new = ((index, rows[chosen]) for index, rows in self._sides)
         with typed_errors():
-            for samples, kinds in zip(samples_side_by_side(old, new), self._kinds[chosen]):
+            for samples, kinds in zip(paired_samples(old, new), self._kinds[chosen]):
                 yield Change(Kind(int(kinds)).words(), *samples)
 
 
@@ -113,7 +113,7 @@ def _without_zeros(counts: Counts) -> Counts:
 
 
 def _only_class(digests: Digests) -> Numbers:
-    """Of each sample; ABSENT for one with none or several."""
+    """Each sample's class, or ABSENT if it has none or several."""
     only = np.full(len(digests.samples), ABSENT)
     only[digests.owners] = digests.classes
     only[np.bincount(digests.owners, minlength=len(only)) > 1] = ABSENT

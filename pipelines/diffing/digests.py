@@ -15,7 +15,7 @@ from shardwright.transforms.steps.rows.hashing import Hashes, hash_rows, hash_te
 
 _LABELS = ("label", "labels", "box_labels")
 _COLUMNS = ("identity", "split", "repeat", *_LABELS, "boxes", "captions", "fields", *FINGERPRINT_COLUMNS)
-#: Not in every index. A sample's hash of one is UNKNOWN there.
+#: Columns that older indexes lack. Their hashes are then UNKNOWN.
 _LATER = {"target": "target", "members": "members_hash"}
 UNKNOWN = np.uint64(2**64 - 1)
 _HASHED = ("identity", "file_name", "image", "stored_image", "labels", "captions", "fields", *_LATER)
@@ -34,7 +34,7 @@ class Names(dict[str, int]):
 class Digests:
     #: A DIGEST for each sample that is not a repeat. Its row counts through all files of the index.
     samples: NDArray[Any]
-    #: In step: a sample's place in `samples`, and one of its classes. Each such pair comes once.
+    #: Parallel arrays of distinct pairs: a sample's position in `samples`, and one of its classes.
     owners: NDArray[np.int64]
     classes: NDArray[np.int32]
 

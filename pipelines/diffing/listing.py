@@ -18,18 +18,18 @@ _LINE = msgspec.json.Decoder(tuple[int, IndexedSample])
 Side = tuple[Index, Numbers]
 
 
-def samples_side_by_side(old: Side, new: Side) -> Iterator[tuple[IndexedSample | None, IndexedSample | None]]:
+def paired_samples(old: Side, new: Side) -> Iterator[tuple[IndexedSample | None, IndexedSample | None]]:
     """Each side is an index and, for each pair, a row of it or ABSENT."""
     count = len(old[1])
     with scratch_folder() as scratch:
-        _deal(*old, Path(scratch, "old"))
-        _deal(*new, Path(scratch, "new"))
+        _partition(*old, Path(scratch, "old"))
+        _partition(*new, Path(scratch, "new"))
         for bucket, start in enumerate(range(0, count, BUCKET_PAIRS)):
-            before, after = (_gather(Path(scratch, side, str(bucket))) for side in ("old", "new"))
+            before, after = (_read_partition(Path(scratch, side, str(bucket))) for side in ("old", "new"))
             yield from ((before.get(pair), after.get(pair)) for pair in range(count)[start : start + BUCKET_PAIRS])
 
 
-def _deal(index: Index, rows: Numbers, folder: Path) -> None:
+def _partition(index: Index, rows: Numbers, folder: Path) -> None:
     folder.mkdir()
     files, pairs = index.files, np.flatnonzero(rows != ABSENT)
     starts = np.cumsum([0, *(file.samples for file in files)])
@@ -44,5 +44,5 @@ def _deal(index: Index, rows: Numbers, folder: Path) -> None:
                 file.write(msgspec.json.Encoder().encode_lines(list(zip(some.tolist(), samples))))
 
 
-def _gather(path: Path) -> dict[int, IndexedSample]:
+def _read_partition(path: Path) -> dict[int, IndexedSample]:
     return dict(_LINE.decode_lines(path.read_bytes())) if path.exists() else {}

@@ -12,9 +12,9 @@ from shardwright.transforms.steps.history.pairing import numbered_among_equals
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.hashing import Hashes, mix
 
-#: In place of the sample that an addition or a removal lacks.
+#: The missing side of an addition or a removal.
 ABSENT = -1
-# What two samples must share to be one, the surest first. As with splits, the image outranks the name.
+# The keys on which samples are paired, the most reliable first. As with splits, the image outranks the name.
 # Of several copies of an image, the one with the same file name is the one that moved to another folder.
 _EVIDENCE = (
     ("identity", "image"),
@@ -53,7 +53,7 @@ class Pairs(NamedTuple):
 
 
 def changed_pairs(old: NDArray[Any], new: NDArray[Any]) -> Pairs:
-    """In the order of the new build's samples, and then the removed ones."""
+    """Ordered as the new build's samples, followed by the removed ones."""
     partners = _partners(old, new)
     kinds, found = np.full(len(new), Kind.ADDED, np.uint16), np.flatnonzero(partners != ABSENT)
     kinds[found] = _kinds(old, new, partners[found], found)

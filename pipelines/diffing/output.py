@@ -39,8 +39,8 @@ def _lines(diff: Diff, samples: int) -> Iterator[str]:
         return
     shown = [name for name in COUNTED if name in diff.total]
     yield from _table("split", [*diff.splits.items(), ("all", diff.total)], shown)
-    classes = sorted(diff.classes.items(), key=lambda item: -_turnover(item[1]))
-    if classes := [(name, counts) for name, counts in classes if _turnover(counts)]:
+    classes = sorted(diff.classes.items(), key=lambda item: -_change_count(item[1]))
+    if classes := [(name, counts) for name, counts in classes if _change_count(counts)]:
         yield from _table("class", classes[:_MOST_CLASSES], shown)
         yield from _rest(len(classes) - _MOST_CLASSES)
     yield from _flow_lines("Relabelled:", diff.relabellings)
@@ -50,7 +50,7 @@ def _lines(diff: Diff, samples: int) -> Iterator[str]:
         yield from map(_change_line, diff.changes(samples))
 
 
-def _turnover(counts: Counts) -> int:
+def _change_count(counts: Counts) -> int:
     changes = sum(count for name, count in counts.items() if name not in ("before", "after"))
     return max(changes, abs(counts["after"] - counts["before"]))
 
@@ -77,12 +77,12 @@ def _flow_lines(heading: str, flows: list[Flow]) -> Iterator[str]:
 
 
 def _change_line(change: Change) -> str:
-    sides = zip(*(_in_brief(sample) for sample in (change.old, change.new) if sample))
+    sides = zip(*(_summary_cells(sample) for sample in (change.old, change.new) if sample))
     facts = (" -> ".join(text or "none" for text in dict.fromkeys(side)) for side in sides if any(side))
     return f"  {', '.join(_HEADINGS.get(kind, kind) for kind in change.kinds)}: {'  '.join(facts)}"
 
 
-def _in_brief(sample: IndexedSample) -> tuple[str, ...]:
+def _summary_cells(sample: IndexedSample) -> tuple[str, ...]:
     target = "" if sample.target is None else f"{sample.target:g}"
     labels = (name + f" ({boxes})" * (boxes > 1) for name, boxes in sorted(Counter(sample.labels).items()))
     return excerpt(sample.identity), sample.split, excerpt(", ".join(labels), 60), target

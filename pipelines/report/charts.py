@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from shardwright.formats.dataset.description import Split
 from shardwright.formats.spread import spread
 
@@ -29,7 +27,7 @@ class Shards(NamedTuple):
     sizes: list[int]
 
 
-def doublings(by_bit_length: Mapping[int, int], name: Callable[[int, int], str]) -> list[Bar]:
+def log2_histogram(by_bit_length: Mapping[int, int], name: Callable[[int, int], str]) -> list[Bar]:
     """A histogram on a scale of powers of two. name takes a bar's least value, and the least beyond it."""
     if not by_bit_length:
         return []
@@ -48,7 +46,7 @@ def whole_numbers(least: int, beyond: int) -> str:
 
 
 def byte_sizes(by_bit_length: Mapping[int, int]) -> list[Bar]:
-    return doublings(by_bit_length, lambda least, beyond: f"{_binary_size(least)} – {_binary_size(beyond)}")
+    return log2_histogram(by_bit_length, lambda least, beyond: f"{_binary_size(least)} – {_binary_size(beyond)}")
 
 
 def _binary_size(size: int) -> str:
@@ -57,15 +55,12 @@ def _binary_size(size: int) -> str:
 
 
 def shorter_sides(sizes: Iterable[tuple[int, int]]) -> list[Bar]:
-    return doublings(Counter(min(size).bit_length() for size in sizes), whole_numbers)
+    return log2_histogram(Counter(min(size).bit_length() for size in sizes), whole_numbers)
 
 
 def shard_balance(splits: Mapping[str, Split]) -> Iterator[Shards]:
     for name, split in splits.items():
         for format_name, files in split.shards.items():
-            samples = np.array([file.samples for file in files])
-            sizes = np.array([file.bytes for file in files])
-            ends = map(int, (samples.min(), samples.max(), sizes.min(), sizes.max()))
-            fewest, most, smallest, largest = ends
+            samples, sizes = [file.samples for file in files], [file.bytes for file in files]
             shown = [file.bytes for file in spread(files, _MOST_SHARD_BARS)]
-            yield Shards(name, format_name, len(files), fewest, most, smallest, largest, shown)
+            yield Shards(name, format_name, len(files), min(samples), max(samples), min(sizes), max(sizes), shown)

@@ -30,13 +30,9 @@ class ClassCounts:
         self._totals: Numbers = sum(self.by_split.values(), np.zeros(len(table), np.int64))
         #: How many classes have a sample in each split.
         self.present = {name: int(np.count_nonzero(counts)) for name, counts in self.by_split.items()}
-        # One number that orders by size and then by id lets the ends be found without a sort.
-        ranks = np.arange(len(table)) - self._totals * len(table)
+        order = np.argsort(-self._totals, kind="stable")
         self.omitted = max(len(table) - _LARGEST - _SMALLEST, 0)
-        shown = np.arange(len(table))
-        if self.omitted:
-            shown = np.delete(np.argpartition(ranks, [_LARGEST, -_SMALLEST]), slice(_LARGEST, -_SMALLEST))
-        rows = [self._row(place) for place in shown[np.argsort(ranks[shown])]]
+        rows = list(map(self._row, np.delete(order, slice(_LARGEST, _LARGEST + self.omitted)).tolist()))
         cut = _LARGEST if self.omitted else len(rows) if len(rows) <= _ONE_COLUMN else -(-len(rows) // 2)
         self.largest, self.smallest = rows[:cut], rows[cut:]
 
@@ -47,4 +43,4 @@ class ClassCounts:
     def sizes(self) -> list[charts.Bar]:
         """Classes by their number of samples."""
         classes = np.bincount(np.frexp(self._totals)[1]).tolist()
-        return charts.doublings({bits: count for bits, count in enumerate(classes) if count}, charts.whole_numbers)
+        return charts.log2_histogram({bits: count for bits, count in enumerate(classes) if count}, charts.whole_numbers)

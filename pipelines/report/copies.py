@@ -1,4 +1,4 @@
-"""Examples of byte-identical images. Copies share a split but lie anywhere in it, so a large build may show none."""
+"""Examples of byte-identical images. Only the first rows of the index are read, so a large build may show none."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class CopySet(NamedTuple):
 
 
 def copy_sets(dataset: Dataset, splits: Sequence[str], locate: Locate, budget: Budget) -> list[CopySet]:
-    """Those with different labels come first."""
+    """Sets with different labels come first."""
     if not dataset.copies.sets:
         return []
     heads = [

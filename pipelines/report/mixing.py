@@ -17,7 +17,7 @@ from shardwright.transforms.steps.rows.columns import flat, numbers
 
 BATCH = 32
 _ROWS, _STRIP = 2048, 96
-# So many standard errors, that no report of a true shuffle should ever call it poor.
+# In standard errors, and large enough that a true shuffle is never reported as poor.
 _TOLERANCE = 5
 
 

@@ -14,7 +14,7 @@ from shardwright.transforms.steps.rows.fetching import read_images
 _WITHOUT_BOXES = Preview(identity="", split=None, labels=[], captions=[], boxes=[], box_labels=[], box_aspect=None)
 
 
-def side_by_side(examples: Sequence[ExampleSet], budget: Budget) -> list[tuple[ExampleSet, list[Picture | str]]]:
+def near_duplicate_sets(examples: Sequence[ExampleSet], budget: Budget) -> list[tuple[ExampleSet, list[Picture | str]]]:
     return [(example, [_picture(member, budget) for member in example.members]) for example in examples]
 
 

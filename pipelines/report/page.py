@@ -19,10 +19,10 @@ from shardwright.pipelines.report import charts
 from shardwright.pipelines.report.classes import ClassCounts
 from shardwright.pipelines.report.copies import copy_sets
 from shardwright.pipelines.report.mixing import BATCH, mixing_of
-from shardwright.pipelines.report.near_duplicates import side_by_side
+from shardwright.pipelines.report.near_duplicates import near_duplicate_sets
 from shardwright.pipelines.report.pictures import Budget, gallery_of
 from shardwright.pipelines.report.rejects import reasons_of
-from shardwright.pipelines.report.strata import spreads_of
+from shardwright.pipelines.report.strata import distributions_of
 from shardwright.pipelines.terminal import size_text
 from shardwright.storage.round_trips import threads_for
 
@@ -71,13 +71,13 @@ def render(dataset: Dataset, locate: Locate, near_examples: Sequence[ExampleSet]
         repeats=repeats,
         image_bytes=image_bytes,
         classes=classes,
-        spreads=list(spreads_of(dataset, heads)),
+        spreads=list(distributions_of(dataset, heads)),
         mixing=list(filter(None, mixing)),
         shards=list(charts.shard_balance(splits)),
         byte_sizes=charts.byte_sizes(dataset.size_histogram),
         gallery=gallery_of(dataset, heads, budget),
         copies=copy_sets(dataset, list(splits), locate, budget),
-        near_sets=side_by_side(near_examples, Budget(image_bytes, samples)),
+        near_sets=near_duplicate_sets(near_examples, Budget(image_bytes, samples)),
         reasons=reasons.result(),
         settings=_settings(dataset.settings),
         format_names=OUTPUT_FORMATS,

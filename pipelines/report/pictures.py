@@ -30,7 +30,7 @@ _Pick = tuple[IndexHead, int]
 
 
 class Budget:
-    """How many images to look at follows from the build's size. A fixed limit holds whatever they turn out to be."""
+    """The number of images to read depends on the build's size. Fixed limits cap the bytes read and decoded."""
 
     def __init__(self, image_bytes: int, samples: int) -> None:
         work = min(max(image_bytes // _BUILD_BYTES_PER_WORK, _LEAST_WORK), _MOST_WORK // 2)
@@ -60,7 +60,7 @@ class Card(NamedTuple):
 
 class Gallery(NamedTuple):
     cards: list[Card]
-    #: Of the images whose size in pixels was read: how many, by their shorter side, and the commonest sizes.
+    #: How many images had their pixel size read, a histogram of their shorter sides, and the commonest sizes.
     measured: int
     shorter_sides: list[charts.Bar]
     commonest: list[tuple[tuple[int, int], int]]
@@ -104,7 +104,7 @@ def gallery_of(dataset: Dataset, heads: Mapping[str, Sequence[IndexHead]], budge
 
 
 def _picks(heads: Sequence[IndexHead], count: int, is_shuffled: bool) -> list[_Pick]:
-    """Of a shuffled split, neighbours are as good a sample as any, and come in one read."""
+    """In a shuffled split, consecutive rows are a random sample and take only one read."""
     if is_shuffled:
         return [(head, row) for head in heads for row in range(min(head.rows, count))][:count]
     return spread([(head, row) for head in heads for row in spread(range(head.rows), count)], count)

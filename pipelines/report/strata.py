@@ -1,4 +1,4 @@
-"""How the values of --stratify and the regression target lie in each split, going by a sample of the index."""
+"""The distribution of the --stratify fields and the regression target in each split, from a sample of the index."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,14 +14,14 @@ _ROWS_A_HEAD, _MOST_VALUES, _MOST_FIELDS = 4096, 12, 6
 _PERCENTILES = {"lowest": 0, "first quartile": 25, "median": 50, "third quartile": 75, "highest": 100}
 
 
-class Spread(NamedTuple):
+class Distribution(NamedTuple):
     field: str
     #: A value or a percentile, and a figure for each split.
     rows: list[tuple[str, list[str]]]
     samples: int
 
 
-def spreads_of(dataset: Dataset, heads: Mapping[str, Sequence[IndexHead]]) -> Iterator[Spread]:
+def distributions_of(dataset: Dataset, heads: Mapping[str, Sequence[IndexHead]]) -> Iterator[Distribution]:
     fields = [field for field in (dataset.contents.target, *dataset.settings.get("stratify", ())) if field]
     fields = [field for field in dict.fromkeys(fields) if field != LABEL or field == dataset.contents.target]
     if not fields:
@@ -29,7 +29,7 @@ def spreads_of(dataset: Dataset, heads: Mapping[str, Sequence[IndexHead]]) -> It
     tables = [[head.read(["fields", "captions"], _ROWS_A_HEAD) for head in some] for some in heads.values()]
     for field in fields[:_MOST_FIELDS]:
         by_split = [[value for table in some for value in values_of(table, field)] for some in tables]
-        yield Spread(field, _rows(by_split), sum(map(len, by_split)))
+        yield Distribution(field, _rows(by_split), sum(map(len, by_split)))
 
 
 def _rows(by_split: list[list[Any]]) -> list[tuple[str, list[str]]]:

@@ -36,7 +36,7 @@ def flag_name(word: str) -> str:
 
 
 def known_flags() -> list[str]:
-    """Those of Beam's Python side. A job server may have more."""
+    """The flags of Beam's Python SDK. A job server may have more."""
     return list(_parser()._option_string_actions)
 
 

@@ -29,10 +29,10 @@ _LONGEST_CAUSE = 600
 
 
 class Job:
-    #: What the runner calls it, once that is known.
+    #: The runner's name for the job, once it is known.
     name: str | None = None
-    #: How the build ends if the job is not waited for.
-    left_as: Literal["planned", "submitted"] | None = None
+    #: The build's status, if the launcher does not wait for the job.
+    early_status: Literal["planned", "submitted"] | None = None
 
     def __init__(self, runner: Any, flags: Sequence[str], workers: int | None, *, allow_open_ports: bool) -> None:
         """Checks what can be checked at no cost."""
@@ -61,14 +61,14 @@ class Job:
     def _is_closed(self) -> bool:
         """Whether the runner is known to start nothing here that listens beyond loopback."""
         if isinstance(self.runner, PortableRunner):
-            return self.uses_standing_job_server
+            return self.uses_running_job_server
         if type(self.runner).__name__ == "FnApiRunner":
             in_memory = self.given.get("direct_running_mode", "in_memory") == "in_memory"
             return in_memory and not self.given.get("direct_embed_docker_python")
         return type(self.runner).__name__ == "BundleBasedDirectRunner"
 
     @property
-    def uses_standing_job_server(self) -> bool:
+    def uses_running_job_server(self) -> bool:
         """With an empty endpoint, or "embed", Beam starts a server of its own."""
         return self.given.get("job_endpoint") not in (None, "", "embed")
 
@@ -76,7 +76,7 @@ class Job:
         if not self._allow_open_ports:
             raise UsageError(
                 f"{cause} that other hosts can connect to, and whoever does can run programs there.\n"
-                "If a firewall or a private network keeps strangers out, add --allow-open-ports before any lone --."
+                "If a firewall or a private network blocks them, add --allow-open-ports before any lone --."
             )
 
     def refuse_options(self, *names: str) -> None:
@@ -164,10 +164,10 @@ class Job:
             self.result.cancel()
 
     def explain(self, report: str) -> ShardwrightError:
-        """For a failure that did not come from one of our own checks."""
-        return ShardwrightError(f"The job failed: {cause_in(report)}\n{self.way_out()}")
+        """The error to raise for a failure that is not one of our own."""
+        return ShardwrightError(f"The job failed: {cause_in(report)}\n{self.advice()}")
 
-    def way_out(self) -> str:
+    def advice(self) -> str:
         return "The runner's logs say more. Finished shards are kept for the next run of the same command."
 
 

@@ -34,7 +34,7 @@ def build_on_cluster(locations: Sequence[str], options: BuildOptions, settings: 
         inputs = find_inputs(locations, options.reading(), settings, say)
         job.check_locations(inputs.locations)
         stack.enter_context(launch_cache())
-        if job.left_as != "planned":
+        if job.early_status != "planned":
             stack.enter_context(claimed(settings.out))
         before = find_dataset(settings.out)
         with _services(job, settings) as services, _plain_errors(job):
@@ -42,8 +42,8 @@ def build_on_cluster(locations: Sequence[str], options: BuildOptions, settings: 
             graph.build_dataset(pipeline, inputs, settings)
             end_launch_cache()
             job.submit(pipeline)
-            if job.left_as:
-                return Outcome(job.left_as, settings.out, job=job.name)
+            if job.early_status:
+                return Outcome(job.early_status, settings.out, job=job.name)
             job.follow(inputs.size)
             counters = job.counters()
     if counters:
@@ -78,7 +78,7 @@ def _job_for(options: BuildOptions) -> "Job":
 
 @contextmanager
 def _services(job: "Job", settings: Settings) -> Iterator[ExitStack]:
-    """After a failure or an interruption no job runs on, and only finished parts stay, for the next attempt."""
+    """After a failure or an interruption, stop the job and remove its scratch files. Finished parts stay."""
     with ExitStack() as services:
         try:
             yield services

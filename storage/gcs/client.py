@@ -26,7 +26,7 @@ from shardwright.storage.remote.retries import (
     Failure,
     explain_common,
     network_failure,
-    patience,
+    retry_seconds,
     status_failure,
     timeouts,
 )
@@ -84,7 +84,7 @@ class GcsClient:
 
 def retrying() -> dict[str, Any]:
     """The options of every library call. By default, it would retry only those that have a precondition."""
-    retry = DEFAULT_RETRY.with_delay(FIRST_PAUSE, LONGEST_PAUSE).with_timeout(patience())
+    retry = DEFAULT_RETRY.with_delay(FIRST_PAUSE, LONGEST_PAUSE).with_timeout(retry_seconds())
     return {"retry": retry.with_predicate(_is_worth_retrying), "timeout": timeouts()}
 
 

@@ -39,27 +39,26 @@ class Public(AnonymousCredentials):  # type: ignore[misc]
 
 def log_in(token_request: Any) -> Any:
     """Credentials that are configured but broken or expired raise. They never count as none."""
-    gcloud = Path(os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud"))
-    if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or os.path.isfile(
-        gcloud / "application_default_credentials.json"
-    ):
+    gcloud = os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")
+    has_login = os.path.isfile(f"{gcloud}/application_default_credentials.json")
+    if has_login or os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
         return _default()
     has_service = any(map(os.environ.get, _METADATA_SIGNS))
     # The library pings the metadata service, and takes one bad answer for there being none. A pod may be GKE's.
     seconds = ROLE_SECONDS * (has_service or "KUBERNETES_SERVICE_HOST" in os.environ)
-    # Away from Google Cloud the pings take ten seconds, so they are sent only when the store insists.
-    found = _of_the_machine() if has_service or _is_gce() else None
+    # Outside Google Cloud the pings take ten seconds, so they are sent only when the store needs credentials.
+    found = _machine_credentials() if has_service or _is_gce() else None
     lack = Failure("no Google credentials were found", LOG_IN)
     if found and not _has_account(found, token_request):
         return Public(Login(None, lambda: None, 0, lack))
-    return found or Public(Login(None, _of_the_machine, seconds, lack))
+    return found or Public(Login(None, _machine_credentials, seconds, lack))
 
 
 def _default() -> Any:
     return google.auth.default(scopes=Client.SCOPE)[0]
 
 
-def _of_the_machine() -> Any:
+def _machine_credentials() -> Any:
     with suppress(DefaultCredentialsError):
         return _default()
     return None

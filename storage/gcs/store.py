@@ -49,7 +49,7 @@ class GcsStore(RemoteStore[GcsClient]):
             sources = list(groups)
         self._compose(url, sources)
         if not self._holds(url, sum(length for _, _, length, _ in spans)):
-            raise StorageError(f"{url}: some of its parts have vanished.\nRun the command again.")
+            raise StorageError(f"{url}: some of its parts are missing.\nRun the command again.")
 
     def delete(self, urls: Iterable[str]) -> None:
         """One request each, since the library does not retry a batch."""

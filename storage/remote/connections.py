@@ -30,7 +30,7 @@ class Connections:
             "timeout": urllib3.Timeout(connect=connect, read=read),
         }
         # One context for all: loading the certificates for each connection would cost more than the handshake.
-        context = _trusting(ca_bundle) if parts.scheme == "https" else None
+        context = _ssl_context(ca_bundle) if parts.scheme == "https" else None
         manager = _proxy_manager(proxy) if proxy else urllib3.PoolManager()
         manager.connection_pool_kw.update(options, ssl_context=context)
         self._pool = manager.connection_from_url(url)
@@ -60,7 +60,7 @@ def small_body(response: BaseHTTPResponse) -> str:
     return text
 
 
-def _trusting(ca_bundle: str) -> ssl.SSLContext:
+def _ssl_context(ca_bundle: str) -> ssl.SSLContext:
     try:
         if os.path.isdir(ca_bundle):
             return ssl.create_default_context(capath=ca_bundle)

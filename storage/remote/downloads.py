@@ -15,7 +15,7 @@ _STEP = 8 << 20
 _FIRST_WINDOW = 128 << 10
 _LARGEST_WINDOW = 64 << 20
 # Reading through this much is quicker than a new request.
-_SHORT_HOP = 512 << 10
+_MAX_SKIP_BYTES = 512 << 10
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 T = TypeVar("T")
@@ -109,13 +109,13 @@ class Download:
             response.drain_conn()
         # A server may ignore the range and send everything.
         for skipped in range(first, self.position if self.left else first, _STEP):
-            _exactly(response, min(self.position - skipped, _STEP))
+            _read_exactly(response, min(self.position - skipped, _STEP))
 
     def _receive(self, count: int) -> bytes:
         try:
             response = self._response or self._connect()
             assert response is not None
-            return _exactly(response, count)
+            return _read_exactly(response, count)
         except BaseException:
             self.close()
             raise
@@ -130,7 +130,7 @@ def _stored_length(headers: Mapping[str, str]) -> str | None:
     return headers.get("X-Goog-Stored-Content-Length") if as_stored else None
 
 
-def _exactly(response: BaseHTTPResponse, count: int) -> bytes:
+def _read_exactly(response: BaseHTTPResponse, count: int) -> bytes:
     data = response.read(count, decode_content=False)
     if len(data) < count:
         raise Failure("the reply was cut short", transient=True)
@@ -181,7 +181,7 @@ class ObjectStream(io.RawIOBase):
         if not count or self._position >= self._size():
             return b""
         hop = self._position - download.position
-        sequential = 0 <= hop <= _SHORT_HOP
+        sequential = 0 <= hop <= _MAX_SKIP_BYTES
         if sequential:
             download.read(hop)
         if not (sequential and download.left):

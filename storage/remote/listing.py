@@ -1,4 +1,4 @@
-"""The versions of given objects: from listings where they lie close together, and else by a request each."""
+"""The versions of given objects: from listings where their keys are dense, and otherwise by a HEAD request each."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from shardwright.storage.remote.retries import Refused
 from shardwright.storage.tasks import run_all
-from shardwright.storage.versions import Versions, note_object
+from shardwright.storage.versions import Versions, record_object
 
 _PAGE_KEYS = 1000
 # A page is billed as 12 other requests, and takes as long to parse as 40. One that has fewer of ours is a loss.
@@ -37,15 +37,15 @@ class Lister(Protocol):
     def sorted_page(self, url: str, prefix: str, after: str, size: int) -> list[Listed]: ...
 
 
-def note_objects(versions: Versions, store: Lister, wanted: Mapping[str, list[str]]) -> None:
+def record_objects(versions: Versions, store: Lister, wanted: Mapping[str, list[str]]) -> None:
     """wanted: sorted keys, by the URL of their bucket."""
     runs = [(root, keys[at : at + _RUN_KEYS]) for root, keys in wanted.items() for at in range(0, len(keys), _RUN_KEYS)]
     # Not the stores' threads, since a run waits for those.
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as threads:
-        list(threads.map(lambda run: _note_run(versions, store, *run), runs))
+        list(threads.map(lambda run: _record_run(versions, store, *run), runs))
 
 
-def _note_run(versions: Versions, store: Lister, root: str, keys: list[str]) -> None:
+def _record_run(versions: Versions, store: Lister, root: str, keys: list[str]) -> None:
     """Each page starts at the next key that is wanted, so that the rest of a bucket is never listed."""
     heads = _FIRST_HEADS
     while keys:
@@ -62,9 +62,9 @@ def _note_run(versions: Versions, store: Lister, root: str, keys: list[str]) -> 
         wanted, keys = set(keys[:passed]), keys[passed:]
         for key, length, version in page:
             if key in wanted:
-                note_object(versions, root + key, length, version)
+                record_object(versions, root + key, length, version)
         if passed * _LISTED_FOR_ONE <= len(page):
-            run_all(partial(_note_one, versions, store), [root + key for key in keys[:heads]])
+            run_all(partial(_record_one, versions, store), [root + key for key in keys[:heads]])
             keys, heads = keys[heads:], 2 * heads
 
 
@@ -73,8 +73,8 @@ def _just_before(key: str) -> str:
     return f"{key[:-1]}{chr(ord(key[-1]) - 1)}~" if "0" < key[-1] <= "~" else key[:-1]
 
 
-def _note_one(versions: Versions, store: Lister, url: str) -> None:
+def _record_one(versions: Versions, store: Lister, url: str) -> None:
     # Fetching the object meets either again, and reports it.
     with suppress(FileNotFoundError, Refused):
         head = store.head(url)
-        note_object(versions, url, head.size, head.version)
+        record_object(versions, url, head.size, head.version)

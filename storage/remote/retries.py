@@ -21,13 +21,13 @@ from shardwright.storage.errors import NotPublic, StorageError, UsageError
 from shardwright.storage.paths import redact
 from shardwright.storage.tasks import cancellation
 
-PATIENCE_VARIABLE = "SHARDWRIGHT_RETRY_SECONDS"
-_DEFAULT_PATIENCE = 120.0
+RETRY_VARIABLE = "SHARDWRIGHT_RETRY_SECONDS"
+_DEFAULT_RETRY_SECONDS = 120.0
 #: How long a cloud machine's metadata service may stay silent before the machine is taken to have no role.
 ROLE_SECONDS = 30
 FIRST_PAUSE = 0.05
 LONGEST_PAUSE = 10.0
-_SHORTEST_SILENCE = 5.0
+_MIN_READ_TIMEOUT = 5.0
 _TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 # Not the module's generator, which belongs to the user's seed and is the same in every forked worker.
 _JITTER = random.SystemRandom()
@@ -53,25 +53,25 @@ class Refused(StorageError):
     status = 0
 
 
-class _RefusedToThePublic(Refused, NotPublic):
+class _RefusedWithoutCredentials(Refused, NotPublic):
     pass
 
 
-def patience() -> float:
+def retry_seconds() -> float:
     """Seconds for which one request is repeated."""
-    text = os.environ.get(PATIENCE_VARIABLE) or _DEFAULT_PATIENCE
+    text = os.environ.get(RETRY_VARIABLE) or _DEFAULT_RETRY_SECONDS
     try:
         seconds = float(text)
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds <= threading.TIMEOUT_MAX:
-        raise UsageError(f"{PATIENCE_VARIABLE} is {text!r}. Set it to a number of seconds, such as 120.")
+        raise UsageError(f"{RETRY_VARIABLE} is {text!r}. Set it to a number of seconds, such as 120.")
     return seconds
 
 
 def timeouts() -> tuple[float, float]:
     """Seconds to connect, and seconds of silence after which a connection counts as broken."""
-    silence = max(patience() / 4, _SHORTEST_SILENCE)
+    silence = max(retry_seconds() / 4, _MIN_READ_TIMEOUT)
     return min(silence, 10), silence
 
 
@@ -108,7 +108,7 @@ def explain_common(error: Exception) -> Failure | None:
 
 
 def retry(url: str, request: Callable[[], T], explain: Callable[[Exception], Failure | None], limit: float) -> T:
-    """Repeat a request until it works, fails for good, or `limit` seconds or the patience have passed."""
+    """Repeat a request until it works, fails permanently, or `limit` or retry_seconds() has passed."""
     started, pause = time.monotonic(), FIRST_PAUSE
     while True:
         try:
@@ -121,15 +121,15 @@ def retry(url: str, request: Callable[[], T], explain: Callable[[Exception], Fai
         if failure.missing:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
         waited = time.monotonic() - started
-        left = min(limit, patience()) - waited if failure.transient else 0
+        left = min(limit, retry_seconds()) - waited if failure.transient else 0
         if left <= 0 or cancellation().wait(min(_JITTER.uniform(pause / 2, pause), left)):
             if not failure.transient:
-                kind = _RefusedToThePublic if failure.lacks_credentials else Refused
+                kind = _RefusedWithoutCredentials if failure.lacks_credentials else Refused
                 refusal = kind(f"{redact(url)}: {failure.cause}.\n{failure.advice}")
                 refusal.status = failure.status
                 raise refusal
             raise StorageError(
                 f"{redact(url)}: {failure.cause}, and retrying for {waited:.0f} s did not help.\n"
-                f"Check the network and the endpoint, then run the command again. {PATIENCE_VARIABLE} sets the wait."
+                f"Check the network and the endpoint, then run the command again. {RETRY_VARIABLE} sets the wait."
             )
         pause = min(pause * 2, LONGEST_PAUSE)

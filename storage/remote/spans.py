@@ -10,7 +10,7 @@ from shardwright.storage.base import WHOLE_FILE, Ends, Span
 from shardwright.storage.limits import MAX_RECORD_BYTES
 from shardwright.storage.remote.downloads import Download, Source
 from shardwright.storage.tasks import THREADS, Tasks
-from shardwright.storage.versions import Versions, note_object
+from shardwright.storage.versions import Versions, record_object
 
 MOST_FETCHES = 4 * THREADS
 BYTES_IN_FLIGHT = 64 << 20
@@ -105,7 +105,7 @@ def _fetch(source: Source, fetch: Fetch, allowance: int, versions: Versions) -> 
         download = Download(source, fetch.url)
     except FileNotFoundError:
         return None
-    note_object(versions, fetch.url, download.left, download.version)
+    record_object(versions, fetch.url, download.left, download.version)
     if download.left > MAX_RECORD_BYTES:
         download.close()
         return Ends(b"", b"", download.left, 0)
@@ -115,7 +115,7 @@ def _fetch(source: Source, fetch: Fetch, allowance: int, versions: Versions) -> 
 def _finish(download: Download) -> bytes | Ends:
     with closing(download):
         data = download.read(download.left)
-    if download.gzip_encoded:  # Compressed by the tool that uploaded it; the file itself is what lies inside.
+    if download.gzip_encoded:  # The uploading tool compressed it.
         with suppress(zlib.error):
             data = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, MAX_RECORD_BYTES + 1)
     return data if len(data) <= MAX_RECORD_BYTES else Ends(b"", b"", len(data), 0)

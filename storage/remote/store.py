@@ -17,7 +17,7 @@ from urllib3 import BaseHTTPResponse
 from shardwright.storage.base import WHOLE_FILE, Ends, Entry, Flush, Sink, Span, Store
 from shardwright.storage.errors import NotPublic, StorageError, UsageError
 from shardwright.storage.remote.downloads import Download, ObjectStream
-from shardwright.storage.remote.listing import Head, Listed, note_objects
+from shardwright.storage.remote.listing import Head, Listed, record_objects
 from shardwright.storage.remote.retries import Failure, Refused, retry
 from shardwright.storage.remote.spans import fetch_spans
 from shardwright.storage.remote.uploads import PART_BYTES, Send, stream_upload
@@ -168,12 +168,12 @@ class RemoteStore(Store, Generic[Client]):
         root, prefix = _bucket_url(url), folder_prefix(url)[1]
         return {root + key: size for key, size, _ in self._objects(url, prefix) if not key.endswith("/")}
 
-    def note_versions(self, urls: Sequence[str], versions: Versions) -> None:
+    def record_versions(self, urls: Sequence[str], versions: Versions) -> None:
         wanted = {
             root: [key for url in some if _can_exist(key := url[len(root) :])]
             for root, some in groupby(sorted(set(urls)), _bucket_url)
         }
-        note_objects(versions, self, wanted)
+        record_objects(versions, self, wanted)
 
     def sorted_page(self, url: str, prefix: str, after: str, size: int) -> list[Listed]:
         """The first objects of a bucket from about `after` on. None are given if it cannot list them in order."""

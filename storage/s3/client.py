@@ -30,7 +30,7 @@ from shardwright.storage.remote.retries import (
     explain_common,
     missing_bucket,
     network_failure,
-    patience,
+    retry_seconds,
     status_failure,
     timeouts,
 )
@@ -77,8 +77,8 @@ class S3Client:
     def __init__(self) -> None:
         session = get_session()
         connect, read = timeouts()
-        # The pauses average 0.5 s, 1 s, 2 s and so on, and add up to about the patience.
-        self._attempts = 1 + round(math.log2(2 * patience() + 1))
+        # The pauses average 0.5 s, 1 s, 2 s and so on, and add up to about retry_seconds().
+        self._attempts = 1 + round(math.log2(2 * retry_seconds() + 1))
         config = Config(
             connect_timeout=connect,
             read_timeout=read,
@@ -102,7 +102,7 @@ class S3Client:
         self._routes: dict[str, _Route] = {}
         self._first_gets: dict[str, threading.Event] = {}
         self._sent = threading.local()
-        self.boto.meta.events.register("before-send.s3.GetObject", self._note_request)
+        self.boto.meta.events.register("before-send.s3.GetObject", self._remember_request)
         self.boto.meta.events.register("before-parse.s3.ListObjectsV2", _parse_objects)
         self.boto.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         self.boto.meta.events.register_first("needs-retry.s3", self._amend_retries)
@@ -159,7 +159,7 @@ class S3Client:
         return response
 
     def _choose_signer(self, event_name: str, context: dict[str, Any], **_: object) -> Any:
-        """For a client that was made without credentials. None leaves the choice to boto3."""
+        """Sign only writes until credentials are found. None leaves the choice to boto3."""
         operation = event_name.rpartition(".")[2]
         context[_IS_UNSIGNED] = self.credentials is None and operation.startswith(("Get", "Head", "List"))
         if context[_IS_UNSIGNED]:
@@ -185,7 +185,7 @@ class S3Client:
         # 409 is the answer to one of two conditional writes that meet.
         return 1 if response[0].status_code in (408, 409) and attempts < self._attempts else None
 
-    def _note_request(self, request: Any, **_: object) -> None:
+    def _remember_request(self, request: Any, **_: object) -> None:
         self._sent.request = request
 
     def _learn_route(self, bucket: str, key: str) -> None:

@@ -18,7 +18,7 @@ def log_in(session: Session) -> Login[Any]:
     """Credentials that are configured but broken or expired raise. They never count as none."""
     chain = session.get_component("credential_provider")
     is_instance = bool(session.get_config_variable("ec2_metadata_service_endpoint")) or _is_ec2()
-    # Away from EC2 the metadata address is silent for two seconds, so it is asked only when the store insists.
+    # Outside EC2 the metadata address times out after two seconds, so it is asked only when credentials are needed.
     quick = CredentialResolver([one for one in chain.providers if is_instance or one.METHOD != "iam-role"])
     session.register_component("credential_provider", quick)
     try:

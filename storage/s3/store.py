@@ -12,21 +12,14 @@ from shardwright.storage.base import Span
 from shardwright.storage.errors import StorageError
 from shardwright.storage.remote.listing import Head, Listed
 from shardwright.storage.remote.retries import Failure, Refused
-from shardwright.storage.remote.store import (
-    WRITE_MARK,
-    Page,
-    RemoteStore,
-    folder_prefix,
-    locate,
-    new_mark,
-)
+from shardwright.storage.remote.store import WRITE_MARK, Page, RemoteStore, folder_prefix, locate, new_mark
 from shardwright.storage.s3.client import S3Client, content_md5, explain
 from shardwright.storage.s3.multipart import COPY_BYTES, equal_parts, total_length, uneven_parts
 from shardwright.storage.tasks import in_background, run_all
 
 _DELETES_PER_REQUEST, _DELETES_AT_ONCE = 1000, 4
 _COPIES_AT_ONCE = 12
-# Of the parts that are downloaded to be joined.
+# Limits the parts that are downloaded to be joined.
 _BYTES_IN_FLIGHT = 256 << 20
 
 
@@ -37,8 +30,7 @@ class S3Store(RemoteStore[S3Client]):
 
     def request(self, operation: str, url: str, **parameters: Any) -> Any:
         """One of boto3's operations on an object."""
-        bucket, key = locate(url)
-        return self.call(url, lambda: getattr(self.client.boto, operation)(Bucket=bucket, Key=key, **parameters))
+        return self.call(url, lambda: getattr(self.client.boto, operation)(**_address(url), **parameters))
 
     def walk(self, url: str) -> Iterator[str]:
         return iter(sorted(super().walk(url))) if _is_directory_bucket(locate(url)[0]) else super().walk(url)
@@ -109,7 +101,7 @@ class S3Store(RemoteStore[S3Client]):
         return self.call(url, paginator.paginate(Bucket=bucket, Prefix=prefix).build_full_result)
 
     def _delete_objects(self, url: str, objects: list[dict[str, str]]) -> list[str]:
-        """From the bucket of the URL. Gives the keys that were not deleted."""
+        """Delete from the URL's bucket, and give the keys that were not deleted."""
         request = {"Bucket": locate(url)[0], "Delete": {"Objects": objects, "Quiet": True}}
         reply = self.call(url, lambda: self.client.boto.delete_objects(**request))
         return [error["Key"] for error in reply.get("Errors", []) if error["Code"] != "NoSuchKey"]
@@ -153,7 +145,7 @@ class S3Store(RemoteStore[S3Client]):
 
     @contextmanager
     def _upload(self, url: str, at_once: int = 3) -> Iterator[Callable[[bytes | Span], None]]:
-        """Not boto3's managed transfer, which cannot join objects, take pushed bytes or send Content-MD5."""
+        """A multipart upload. boto3's managed transfer cannot join objects, take pushed bytes or send Content-MD5."""
         mark = new_mark()
         upload = {"UploadId": self.request("create_multipart_upload", url, Metadata={WRITE_MARK: mark})["UploadId"]}
         parts: list[dict[str, Any]] = []

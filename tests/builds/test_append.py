@@ -211,7 +211,7 @@ def test_a_power_cut_at_any_step_leaves_the_old_dataset_or_the_new(tmp_path, mon
             dataset = find_dataset(str(out))
             assert all(state[f"out/{file.path}"] == files[dataset.digest][file.path] for file in dataset.all_files())
             assert verify(out, workers=1).ok, recording.steps[step - 5 : step]
-            commit.finish_cut_commit(str(out))
+            commit.finish_interrupted_commit(str(out))
             published = {path: data for path, data in files_in(out).items() if not path.startswith("_work")}
             assert published in files.values(), recording.steps[step - 5 : step]
             shutil.rmtree(tmp_path / "cut")

@@ -64,7 +64,7 @@ def check_cuts(recording, steps, old, new, folder):
                 seen.add(key)
                 with pytest.MonkeyPatch.context() as patch:
                     patch.setattr(flushing, "flush", lambda urls: None)
-                    commit.finish_cut_commit(str(restore(state, folder) / OUT))
+                    commit.finish_interrupted_commit(str(restore(state, folder) / OUT))
                 assert files_in(folder / OUT) == new, where
                 shutil.rmtree(folder)
 
@@ -112,10 +112,10 @@ def test_a_cut_while_a_killed_commit_is_being_finished(recorded, tmp_path):
         again = Recording(tmp_path / f"disk{kill_at}")
         with again.running(kill_at), suppress(Killed):
             commit.begin(Settings(out=out, overwrite=True), journal.dataset, journal.moves, commit.survey(out))
-            commit.finish_cut_commit(out)
+            commit.finish_interrupted_commit(out)
             break
         with again.running():
-            commit.finish_cut_commit(out)
+            commit.finish_interrupted_commit(out)
         check_cuts(again, range(kill_at, min(kill_at + 4, len(again.steps)) + 1), old, new, tmp_path / "cut")
         kill_at += 1
     assert kill_at > 30 and find_dataset(out) == journal.dataset
@@ -129,7 +129,7 @@ def test_a_commit_that_is_given_up_does_not_come_back(recorded, tmp_path, last_s
     _, state, *_ = recording.states(step, random.Random(0))
     del state[min(path for path in state if "/drafts/" in path and path.endswith(".tar"))]
     with Recording(restore(state, tmp_path / "disk")).running() as again, suppress(StorageError):
-        commit.finish_cut_commit(str(tmp_path / "disk" / OUT))
+        commit.finish_interrupted_commit(str(tmp_path / "disk" / OUT))
     for step in range(len(again.steps) + 1):
         for cut in again.states(step, random.Random(0)):
             if f"{OUT}/_work/commit.json" in cut:

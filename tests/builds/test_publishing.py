@@ -216,14 +216,14 @@ def test_a_commit_cut_at_every_step_is_completed_and_never_mixes(about_to_commit
                 patch.setattr(os, name, mortal(getattr(os, name)))
             try:
                 commit.begin(Settings(out=str(out), overwrite=True), dataset, moves, commit.survey(str(out)))
-                commit.finish_cut_commit(str(out))
+                commit.finish_interrupted_commit(str(out))
                 break
             except Killed:
                 pass
         standing = {path: data for path, data in lasting_files(out).items() if not path.startswith("_work")}
         assert standing.items() <= old.items() or standing.items() <= new.items()
         assert not (out / "dataset.json").exists() or standing in (old, new)
-        commit.finish_cut_commit(str(out))
+        commit.finish_interrupted_commit(str(out))
         assert lasting_files(out) == new
     assert allowed > 30
 

@@ -147,7 +147,7 @@ def test_expected_classes_in_a_batch_agree_with_real_shuffles():
 @given(st.lists(st.integers(0, 10**12), min_size=1))
 def test_histograms_put_each_value_in_its_bar(values):
     by_bits = {bits: sum(value.bit_length() == bits for value in values) for bits in map(int.bit_length, values)}
-    bars = charts.doublings(by_bits, range)
+    bars = charts.log2_histogram(by_bits, range)
     assert len(bars) <= 12
     assert [bar.amount for bar in bars] == [sum(value in bar.label for value in values) for bar in bars]
     assert sum(bar.amount for bar in bars) == len(values)

@@ -96,7 +96,8 @@ def test_waiting_reads_are_dropped_when_one_fails(gcs):
         list(gcs.store.peek_files([f"{gcs.url}/first", *[f"{gcs.url}/other"] * 5000]))
     # This needs every thread of the pool, so it shows that none is still retrying.
     everyone = threading.Barrier(THREADS)
-    assert len(run_all(lambda _: everyone.wait(30), range(THREADS))) == THREADS
+    run_all(lambda _: everyone.wait(30), range(THREADS))
+    assert not everyone.broken
 
 
 def test_nothing_listens(bucket, monkeypatch):
@@ -107,7 +108,7 @@ def test_nothing_listens(bucket, monkeypatch):
 
 
 def test_a_silent_server_is_asked_again(bucket, monkeypatch):
-    monkeypatch.setattr(retries, "_SHORTEST_SILENCE", 0)
+    monkeypatch.setattr(retries, "_MIN_READ_TIMEOUT", 0)
     monkeypatch.setenv("SHARDWRIGHT_RETRY_SECONDS", "3")
     url = f"{bucket.url}/file"
     bucket.proxy.spoil_once("stall", "POST" if url.startswith("gs") else "PUT")

@@ -137,7 +137,7 @@ def test_gcs_uses_up_what_it_joins_and_can_be_asked_again(gcs, gcs_server, monke
     for _ in range(2):
         gcs.store.join(url, spans)
         assert (list(gcs.store.walk(gcs.url)), gcs.store.read(url), gcs_server.soft_deleted) == ([url], whole, [])
-    with pytest.raises(StorageError, match="parts have vanished"):
+    with pytest.raises(StorageError, match="parts are missing"):
         gcs.store.join(f"{gcs.url}/other", spans)
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from shardwright import storage
 from shardwright.storage import WHOLE_FILE, current_versions
-from shardwright.storage.remote.listing import Head, Listed, note_objects
-from shardwright.storage.versions import note_file
+from shardwright.storage.remote.listing import Head, Listed, record_objects
+from shardwright.storage.versions import record_file
 
 SECOND = 10**9
 NOW = 1_700_000_000 * SECOND + SECOND // 2
@@ -51,7 +51,7 @@ def test_only_regular_files_have_versions(tmp_path):
     ],
 )
 def test_a_file_that_could_change_again_within_the_same_tick_has_no_version(modified, changed, is_known):
-    note_file(versions := {}, "/a", 3, modified, changed, NOW)
+    record_file(versions := {}, "/a", 3, modified, changed, NOW)
     assert bool(versions) == is_known
 
 
@@ -103,7 +103,7 @@ class Numbered:
         return page
 
     def found(self, numbers):
-        note_objects(versions := {}, self, {"s3://b/": sorted(map(self.key, numbers))})
+        record_objects(versions := {}, self, {"s3://b/": sorted(map(self.key, numbers))})
         return sorted(int(url[-13:-4]) for url in versions)
 
 

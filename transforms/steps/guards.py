@@ -38,15 +38,15 @@ def refuse_inputs_in_out(locations: Iterable[str], settings: Settings) -> None:
 
 @contextmanager
 def claimed(out: str) -> Iterator[None]:
-    """Have OUT ready for a build, with any commit that was cut short completed."""
+    """Lock and check OUT for a build, after finishing any interrupted commit."""
     with _locked(out):
         found = commit.survey(out)
         if found.journal:
-            commit.finish_cut_commit(out)
+            commit.finish_interrupted_commit(out)
             found = commit.survey(out)
         if found.dataset is None:
             _refuse_file(out)
-        commit.refuse_strangers(out, found)
+        commit.refuse_foreign_files(out, found)
         yield
 
 
@@ -94,7 +94,7 @@ def remove_scratch(settings: Settings) -> None:
 
 
 def settle_previous(settings: Settings, say: Callable[[str], object]) -> str | None:
-    """The folder that settings.previous stands for, with any commit there that was cut short completed."""
+    """The folder that settings.previous resolves to, after finishing any interrupted commit there."""
     if settings.previous is None or settings.previous == OFF:
         return settings.out if settings.append else settings.previous
     folder = _find_previous(settings.previous.replace("{date}", "*"), settings.out, say)
@@ -105,7 +105,7 @@ def settle_previous(settings: Settings, say: Callable[[str], object]) -> str | N
 
 
 def settle_near_duplicates(settings: Settings, say: Callable[[str], object]) -> bool:
-    """A series inherits the flag, and the check has to know. settings.previous is settled already."""
+    """A series inherits the flag, which the check needs. settings.previous must be resolved already."""
     if settings.near_duplicates is not None or settings.previous == OFF:
         return bool(settings.near_duplicates)
     for folder in filter(None, dict.fromkeys([settings.previous, settings.out])):
@@ -120,7 +120,7 @@ def settle_near_duplicates(settings: Settings, say: Callable[[str], object]) -> 
 
 
 def with_series(settings: Settings, say: Callable[[str], object]) -> Settings:
-    """With what has to be known of earlier builds before the graph is made."""
+    """The settings with --previous and --near-duplicates resolved, as the graph needs them."""
     settings = replace(settings, previous=settle_previous(settings, say))
     return replace(settings, near_duplicates=settle_near_duplicates(settings, say))
 

@@ -33,9 +33,9 @@ class DataflowJob(Job):
         if not (place := self.given["temp_location"]).startswith("gs://") or "/" not in place[5:]:
             raise UsageError(f"--temp_location {place}: give a folder in a bucket, as gs://BUCKET/FOLDER.")
         if self.given.get("dry_run"):
-            self.left_as = "planned"
+            self.early_status = "planned"
         elif self.given.keys() & {"template_location", "no_wait_until_finish"}:
-            self.left_as = "submitted"
+            self.early_status = "submitted"
         self._is_submitting = False
 
     def check_locations(self, locations: Sequence[str]) -> None:
@@ -124,8 +124,8 @@ class DataflowJob(Job):
             self.result.cancel()
             say(f"Cancelled {self.name}. Its workers take a few minutes to stop.")
 
-    def way_out(self) -> str:
-        return super().way_out() + f"\n{self._page()}" if self.name else "Nothing was submitted."
+    def advice(self) -> str:
+        return super().advice() + f"\n{self._page()}" if self.name else "Nothing was submitted."
 
 
 def _polls() -> Iterator[None]:

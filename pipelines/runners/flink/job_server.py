@@ -16,16 +16,12 @@ from shardwright.pipelines.runners.job import cause_in
 from shardwright.storage.errors import ShardwrightError, UsageError
 
 # Kills its own process group, with any workers in it, when Java ends or when our end of its input closes.
-_LEASH = '{ "$@"; kill -KILL 0; } </dev/null & read -r _; kill -KILL 0'
+_DIE_WITH_PARENT = '{ "$@"; kill -KILL 0; } </dev/null & read -r _; kill -KILL 0'
 # Flink's serialisers look into these, which Java 17 allows only when told to.
 _OPENED = ("lang", "lang.reflect", "io", "net", "nio", "time", "util", "util.concurrent", "util.concurrent.atomic")
 JAVA_OPTIONS = [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in _OPENED]
 _MAIN_CLASS = "org.apache.beam.runners.flink.FlinkJobServerDriver"
 _START_SECONDS = 300
-
-
-def free_port() -> int:
-    return int(pick_port(None)[0])
 
 
 def find_java(given: Mapping[str, Any]) -> str:
@@ -40,7 +36,7 @@ def job_server(
     given: Mapping[str, Any], java: str, class_path: Sequence[str], master: str, folder: Path, log: Path
 ) -> Iterator[str]:
     """Gives its address. given: the user's Beam options."""
-    port = given.get("job_port") or free_port()
+    port = given.get("job_port") or pick_port(None)[0]
     command = [
         # Java keeps its performance data in /tmp whatever it is told, and leaves them there when it is killed.
         *(java, *JAVA_OPTIONS, f"-Djava.io.tmpdir={folder}", "-XX:-UsePerfData"),
@@ -52,7 +48,7 @@ def job_server(
     with (
         log.open("ab") as output,
         subprocess.Popen(
-            ["sh", "-c", _LEASH, "sh", *map(str, command)],
+            ["sh", "-c", _DIE_WITH_PARENT, "sh", *map(str, command)],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

@@ -81,7 +81,7 @@ def _parts(method: bytes) -> tuple[int, ...]:
 
 
 def _name(pool: list[bytes], number: int) -> bytes:
-    """Of a class or a member, whose constants both start with the number of their name."""
+    """The name of a class or a member. Both kinds of constant start with the number of their name."""
     return pool[int.from_bytes(pool[number][1:3])][3:]
 
 

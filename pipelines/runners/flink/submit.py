@@ -13,9 +13,10 @@ from urllib.parse import urlsplit
 
 from apache_beam.options.pipeline_options import FlinkRunnerOptions
 from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES, FlinkRunner
+from apache_beam.utils.subprocess_server import pick_port
 
 from shardwright.pipelines.local import cores
-from shardwright.pipelines.runners.flink.job_server import find_jar, find_java, free_port, job_server
+from shardwright.pipelines.runners.flink.job_server import find_jar, find_java, job_server
 from shardwright.pipelines.runners.flink.loopback_jar import UnknownServerCode, write_loopback_jar
 from shardwright.pipelines.runners.flink.rest import ENDED, FlinkRest, FlinkUnreachable
 from shardwright.pipelines.runners.job import Job, cause_in
@@ -28,7 +29,7 @@ WORKER_COMMAND = "shardwright-worker"
 _EMBEDDED_VERSION = "1.20"
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _NO_WORKER = "Cannot run program"
-_WAYS_OUT = {
+_ADVICE = {
     _NO_WORKER: f"Install Shardwright on each TaskManager's machine, and name its {WORKER_COMMAND} after the -- with "
     "--environment_option=process_command=PATH.",
     "Insufficient number of network buffers": "Start the TaskManagers with "
@@ -45,17 +46,17 @@ class FlinkJob(Job):
         self.refuse_options("no_wait_until_finish", "output_executable_path", "flink_submit_uber_jar")
         master = self.given.get("flink_master", MAGIC_HOST_NAMES[0])
         self._is_embedded = master in MAGIC_HOST_NAMES
-        if "job_endpoint" in self.given and not self.uses_standing_job_server:
+        if "job_endpoint" in self.given and not self.uses_running_job_server:
             raise UsageError("--job_endpoint: give the HOST:PORT of a job server that is running, or leave it out.")
         if "flink_conf_dir" in self._named and self._is_embedded:
             self.refuse_open_ports("With a --flink_conf_dir of your own, the embedded Flink may open ports")
         if "job_endpoint" in self.given and self._is_embedded:
             raise UsageError("With --job_endpoint, also give --flink_master: the cluster that this job server uses.")
-        self._rest_port = free_port()
+        self._rest_port = pick_port(None)[0]
         address = f"127.0.0.1:{self._rest_port}" if self._is_embedded else master
         self._flink = FlinkRest(FlinkRunner.add_http_scheme(address))
         self._log: Path | None = None
-        self._namesake: object = None
+        self._earlier_job_id: object = None
         self._last_line, self._last_said = "", 0.0
 
     def set_up(self, services: ExitStack, folder: Path) -> dict[str, Any]:
@@ -116,10 +117,10 @@ class FlinkJob(Job):
         if version not in FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS:
             supported = ", ".join(FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS)
             raise UsageError(f"{self._flink.url} runs Flink {version}, and this Beam supports only {supported}.")
-        standing = self._flink.find_job(str(self.name))
-        if standing and standing["state"] not in ENDED:
+        existing = self._flink.find_job(str(self.name))
+        if existing and existing["state"] not in ENDED:
             raise UsageError(f"{self._flink.url} is running a job named {self.name}. Choose another --job_name.")
-        self._namesake = standing and standing["jid"]
+        self._earlier_job_id = existing and existing["jid"]
         say(f"Flink job {self.name}: {self._flink.url}")
         return {
             "flink_version": version,
@@ -142,7 +143,7 @@ class FlinkJob(Job):
     def _own_job(self) -> dict[str, Any] | None:
         """Until ours arrives, the latest job of its name may be an earlier one."""
         job = self._flink.find_job(str(self.name))
-        return job if job and job["jid"] != self._namesake else None
+        return job if job and job["jid"] != self._earlier_job_id else None
 
     def watch(self) -> None:
         # An embedded cluster answers only while the job runs, and a real one may be changing its leader.
@@ -185,17 +186,17 @@ class FlinkJob(Job):
 
     def explain(self, report: str) -> ShardwrightError:
         for line in reversed(report.splitlines()):
-            for symptom, way_out in _WAYS_OUT.items():
+            for symptom, advice in _ADVICE.items():
                 if symptom in line:
-                    return ShardwrightError(f"The job failed: {cause_in(line)}\n{way_out}")
+                    return ShardwrightError(f"The job failed: {cause_in(line)}\n{advice}")
         return super().explain(report)
 
-    def way_out(self) -> str:
+    def advice(self) -> str:
         if self._log is None or not self._log.exists():
-            return super().way_out()
+            return super().advice()
         # Beside the scratch folder, which is about to go.
         with tempfile.NamedTemporaryFile(
             prefix="shardwright-flink-", suffix=".log", dir=self._log.parents[1], delete=False
         ) as kept:
             kept.write(self._log.read_bytes())
-        return f"{super().way_out()}\nThe job server's log: {kept.name}"
+        return f"{super().advice()}\nThe job server's log: {kept.name}"

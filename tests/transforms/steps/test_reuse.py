@@ -160,7 +160,7 @@ def test_objects_meet_by_ranges_of_their_urls_whatever_their_order(tmp_path):
     rows, settings = columns.put(table_from_samples(samples), position=np.arange(40_000)), Settings(out=str(tmp_path))
     batches = (pack(rows.slice(start, 4000)) for start in range(0, 40_000, 4000))
     candidates = [one for batch in batches for one in matching.find_candidates(batch, settings=settings)]
-    (routes,) = matching.plan_routes(b"", map(matching.outline_of, candidates), entries=0, workers=2)
+    (routes,) = matching.plan_routes(b"", map(matching.weight_and_sample, candidates), entries=0, workers=2)
     ranges = [unpack([output.value[1]]) for output in matching.route(candidates, routes)]
     in_order = pa.concat_tables(some.sort_by("path") for some in ranges)["path"].to_pylist()
     assert in_order == sorted(sample.path for sample in samples) and max(map(len, ranges)) < 20_000

@@ -19,7 +19,7 @@ class Build(NamedTuple):
 
 
 class IndexJob(NamedTuple):
-    """It names its files by number, because jobs are part of the graph, whose size Dataflow limits."""
+    """Files are named by number, because jobs are part of the graph, whose size Dataflow limits."""
 
     folder: str
     created: str

@@ -49,7 +49,7 @@ _FROM_INDEX = ["identity", "uid", "sketch", *FINGERPRINT_COLUMNS, "group", "spli
 class History:
     """What a build knows of other builds while its graph is made."""
 
-    #: As they were given, and with what is carried over.
+    #: As the user gave them. series.settings also has the inherited ones.
     settings: Settings
     series: Series
     #: The ledgers of the earlier builds, and how many entries they have.
@@ -77,14 +77,9 @@ def group_hashes(groups: pa.ChunkedArray, field: str | None) -> Hashes:
     return np.where(columns.present(groups), keyed(hash_texts(groups), f"group {field}", 0), np.uint64(0))
 
 
-def scatter_ledger(job: IndexJob, buckets: int, *, by: str) -> Iterator[tuple[int, Joined]]:
-    for ledger in read_ledgers(job):
+def scatter_ledger(job: IndexJob, buckets: int, *, by: str, signs: bool | None = None) -> Iterator[tuple[int, Joined]]:
+    for ledger in read_ledgers(job, signs=signs):
         yield from _scattered(ledger, buckets, by)
-
-
-def scatter_history(job: IndexJob, *, buckets: int, settings: Settings) -> Iterator[tuple[int, Joined]]:
-    for ledger in read_ledgers(job, signs=bool(settings.near_duplicates)):
-        yield from _scattered(ledger, buckets, "uid")
 
 
 def with_gone_names(ledger: pa.Table, rows: pa.Table | None) -> Batch:
@@ -112,7 +107,7 @@ def _scattered(ledger: pa.Table, buckets: int, by: str) -> Iterator[tuple[int, J
 def read_ledgers(
     job: IndexJob, *, signs: bool | None = None, note: Callable[[str], object] = lambda _: None
 ) -> Iterator[pa.Table]:
-    """Of entries that disagree, the one with the lowest age is believed.
+    """Ledger tables with a column `age`. Where entries disagree, the lowest age wins.
 
     signs: None leaves signatures out, False gives those that are there, and True makes those that an index lacks.
     """
@@ -174,23 +169,23 @@ def recall_by_image(
         return
     is_new = live = columns.live(rows)
     if ledger is not None:
-        doubtful = live & _may_be_remembered_elsewhere(rows, ledger)
-        rows = with_fingerprints(rows, doubtful)
+        to_confirm = live & _may_be_in_other_split(rows, ledger)
+        rows = with_fingerprints(rows, to_confirm)
         images = pc.coalesce(rows["origin_fingerprint"], rows["fingerprint"])
         entry = columns.places_in(images, columns.flat(ledger["fingerprint"]))
-        known = doubtful & (entry >= 0)
+        known = to_confirm & (entry >= 0)
         rows = columns.update(rows, known, earlier_split=ledger["split"].take(entry[known]))
         rows = columns.put(rows, was_renamed=_renamed(rows, known, ledger))
         if known_images:
             unseen = columns.look_up(input_sketches(rows), columns.numbers(ledger["sketch"])) < 0
-            is_new = live & ~known & (doubtful | unseen)
+            is_new = live & ~known & (to_confirm | unseen)
     if known_images:
         yield from map(Tagged, recognising.ask(rows, live if asks_all else is_new, buckets))
     yield from scatter_by_image(rows, buckets)
 
 
 def _renamed(rows: pa.Table, known: columns.Mask, ledger: pa.Table) -> columns.Mask:
-    """As many new samples of an image as it has lost names. known: the rows whose images are in the ledger."""
+    """Pairs new samples one to one with removed ones of the same image. known: rows whose images are in the ledger."""
     new = known & ~columns.mask(rows["was_in_previous"])
     if not new.any():
         return new
@@ -206,13 +201,13 @@ def _renamed(rows: pa.Table, known: columns.Mask, ledger: pa.Table) -> columns.M
     return columns.within(new, np.isin(new_keys, gone_keys))
 
 
-def _may_be_remembered_elsewhere(rows: pa.Table, ledger: pa.Table) -> columns.Mask:
+def _may_be_in_other_split(rows: pa.Table, ledger: pa.Table) -> columns.Mask:
     """An image whose sketch the ledger has only in the split that it already holds needs no second read."""
-    sketches, doubtful = input_sketches(rows), np.zeros(len(rows), bool)
+    sketches, to_confirm = input_sketches(rows), np.zeros(len(rows), bool)
     for split in pc.unique(ledger["split"]):
         there = columns.numbers(ledger["sketch"].filter(pc.equal(ledger["split"], split)))
-        doubtful |= (columns.look_up(sketches, there) >= 0) & ~columns.mask(pc.equal(rows["earlier_split"], split))
-    return doubtful
+        to_confirm |= (columns.look_up(sketches, there) >= 0) & ~columns.mask(pc.equal(rows["earlier_split"], split))
+    return to_confirm
 
 
 def write_history(item: tuple[int, Iterable[Joined]], *, settings: Settings) -> Iterator[Draft]:

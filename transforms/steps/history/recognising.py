@@ -17,7 +17,7 @@ from shardwright.transforms.steps.rows.routing import Group, Joined, both_sides,
 
 
 def newest_first(ledger: pa.Table) -> pa.Table:
-    """The order in which entries that disagree are believed."""
+    """Sorted so that the first entry wins where entries disagree."""
     return columns.take(ledger, np.lexsort((columns.split_ranks(ledger["split"]), columns.numbers(ledger["age"]))))
 
 
@@ -31,7 +31,7 @@ def scatter_known(table: pa.Table, buckets: int) -> Iterator[tuple[int, Joined]]
 
 
 def ask(rows: pa.Table, where: columns.Mask, buckets: int) -> Iterator[tuple[int, Batch]]:
-    """About the selected images, both as the input has them and as they will be stored."""
+    """Send out the selected rows' fingerprints, of both the input image and the stored one."""
     if not where.any():
         return
     rows = columns.select(rows, where)

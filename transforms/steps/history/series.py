@@ -1,4 +1,4 @@
-"""What a build takes over from earlier ones: from --previous, from the build that it replaces, and from its inputs."""
+"""What a build inherits: from --previous, from the build that it replaces, and from builds among its inputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +19,12 @@ _MOST_ANCESTORS = 1000
 
 @dataclass(frozen=True)
 class Series:
-    #: With all that is carried over. Its previous is the first of the earlier builds.
+    #: Including the inherited ones. `previous` is the first of the earlier builds.
     settings: Settings
-    #: The folders of the builds whose splits are kept. Where they disagree, the first is believed.
+    #: The folders of the builds whose splits are kept. Where they disagree, the first wins.
     earlier: tuple[str, ...] = ()
     ancestors: tuple[str, ...] = ()
-    #: How many samples the first of them has, without repeats.
+    #: The number of samples in the first earlier build, without repeats.
     previous_samples: int = 0
     #: The names of the settings that were carried over.
     carried: tuple[str, ...] = ()
@@ -46,33 +46,31 @@ def is_out(folder: str, out: str) -> bool:
 def named_previous(settings: Settings) -> Build | None:
     """--previous, unless that is OUT."""
     folder = settings.previous
-    return (
-        Build(folder, read_dataset(folder)) if folder and folder != OFF and not is_out(folder, settings.out) else None
-    )
+    is_other = folder and folder != OFF and not is_out(folder, settings.out)
+    return Build(folder, read_dataset(folder)) if folder and is_other else None
 
 
 def earlier_builds(settings: Settings) -> list[Build]:
     """OUT comes first if its history covers --previous. Otherwise the user has named another, which then wins."""
-    previous, standing = named_previous(settings), _standing_member(settings)
-    if previous and standing and _descends(standing.dataset, previous):
-        return [standing]
-    if previous and standing and settings.append:
-        return [standing, previous]
-    return [build for build in (previous, standing) if build]
+    previous, existing = named_previous(settings), _series_build_in_out(settings)
+    if previous and existing and _descends(existing.dataset, previous):
+        return [existing]
+    if previous and existing and settings.append:
+        return [existing, previous]
+    return [build for build in (previous, existing) if build]
 
 
-def _standing_member(settings: Settings) -> Build | None:
+def _series_build_in_out(settings: Settings) -> Build | None:
     """The build in OUT, if it belongs to a series."""
     if settings.previous == OFF:
         return None
     if (settings.overwrite or settings.append) and not settings.dry_run:
-        commit.finish_cut_commit(settings.out)
+        commit.finish_interrupted_commit(settings.out)
     dataset = find_dataset(settings.out)
     if dataset and settings.append:
         return Build(settings.out, dataset)
-    if dataset is None or not (
-        dataset.has_history() or (settings.previous and is_out(settings.previous, settings.out))
-    ):
+    is_named = settings.previous and is_out(settings.previous, settings.out)
+    if dataset is None or not (dataset.has_history() or is_named):
         return None
     # Without --overwrite OUT can only be found up to date or be repaired, which must not need its damaged files.
     usable = settings.overwrite or (dataset.source_digest and commit.is_whole(dataset, settings.out))
@@ -122,13 +120,13 @@ def settle_series(settings: Settings, earlier: list[Build], packed: list[Build],
         # An input build's splits are given with its samples, so its shares have done their work.
         found = dict(_recorded(name, earlier[:1] if name == "split" else sources))
         if given[name]:
-            chosen[name] = _respelled(str(given[name]), found) if name == "group_by" else given[name]
+            chosen[name] = _recorded_spelling(str(given[name]), found) if name == "group_by" else given[name]
         elif found:
             chosen[name], note = _carried(name, found)
             carried.append(name)
             notes.append(note)
     if not settings.append and any(build.folder == settings.out for build in earlier):
-        notes.append(f"The splits and history of the build that stood in OUT are kept. --previous {OFF} starts afresh.")
+        notes.append(f"The splits and history of the earlier build in OUT are kept. --previous {OFF} discards them.")
     for folder, dataset in earlier if settings.near_duplicates else ():
         if dataset.has_history() and not dataset.settings.get("near_duplicates"):
             notes.append(
@@ -165,7 +163,7 @@ def _recorded(name: str, builds: list[Build]) -> Iterator[tuple[str, str]]:
             yield ",".join(value) if name == "stratify" else value, folder
 
 
-def _respelled(field: str, found: Mapping[str, str]) -> str:
+def _recorded_spelling(field: str, found: Mapping[str, str]) -> str:
     """Groups are remembered under their field's name, which therefore keeps its spelling."""
     return next((known for known in found if known.casefold() == field.casefold()), field)
 
@@ -176,8 +174,8 @@ def _carried(name: str, found: Mapping[str, str]) -> tuple[str, str]:
         choices = "".join(f"\n  {option} {value}: as {folder}" for value, folder in found.items())
         raise UsageError(f"The earlier builds were split in different ways. Choose one:{choices}\n  {option} {OFF}")
     value, folder = next(iter(found.items()))
-    way_out = f"Another {option} replaces it." if name == "split" else f"{option} {OFF} switches it off."
-    return value, f"{option} {value} is carried over from {folder}. {way_out}"
+    advice = f"Another {option} replaces it." if name == "split" else f"{option} {OFF} switches it off."
+    return value, f"{option} {value} is carried over from {folder}. {advice}"
 
 
 def _fields(names: list[str], label_field: str | None) -> Iterator[str]:

@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 4096
 
 
 def signatures_from_shards(job: IndexJob, split: str, fetched: Fetched, note: Callable[[str], object]) -> pa.Array:
-    """For the rows of an index file. A series needs no shards otherwise, so it goes on without them."""
+    """A signature for each row of an index file. Missing shards give nulls, since a series does not depend on them."""
     from shardwright.formats.images.decoding import decoded_signature  # Pillow takes 40 ms to load.
 
     dataset, folder = job.dataset, job.folder
@@ -31,6 +31,6 @@ def signatures_from_shards(job: IndexJob, split: str, fetched: Fetched, note: Ca
     except DataError:
         note(
             f"{folder} was built without --near-duplicates, and some of its shards are missing or damaged. "
-            "Look-alikes of images that only those shards held cannot be recognised."
+            "Near-duplicates of images that only those shards held cannot be recognised."
         )
     return pa.array(signatures + [None] * (len(index) - len(signatures)), pa.binary())

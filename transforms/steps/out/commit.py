@@ -1,15 +1,16 @@
 """Replacing what OUT holds, so that a kill or a power cut at any moment, or a second build, can do no harm.
 
 The journal is created only if there is none, so one build at a time commits. It lists all that is to be removed and
-moved, so any later run can finish a commit that was cut short:
+moved, so any later run can finish an interrupted commit:
 
-    drafts -> journal -> remove dataset.json -> remove the old files -> mark "cleared" -> move -> dataset.json -> sweep
+    drafts -> journal -> remove dataset.json -> remove the old files -> mark "cleared" -> move -> dataset.json
+        -> clean up
 
 An append always leaves a dataset in OUT. Side files such as rejects.jsonl keep their names, so they cannot change at
 the same moment as dataset.json, which leaves them out meanwhile:
 
     drafts -> journal -> mark "cleared" -> move the files with new names -> dataset.json without the side files
-        -> move those -> dataset.json -> remove the old files -> sweep
+        -> move those -> dataset.json -> remove the old files -> clean up
 
 A disk may store changes in any order, so each arrow is a flush. A run that takes over flushes again what it relies on,
 since the killed one may not have.
@@ -51,14 +52,14 @@ from shardwright.transforms.steps.settings import WORK_FOLDER, Settings
 Move = tuple[str, str, int]
 _SIDE_FOLDERS = (DALI_FOLDER, INDEX_FOLDER, HISTORY_FOLDER, LEFT_OUT_FOLDER)
 _JOURNAL_FILE = "commit.json"
-# How the paths of our own files in _work start.
+# The prefixes of our own paths in _work.
 _LEFTOVERS = (f"{DRAFTS_FOLDER}/", "attempt-", "checked/", f"{_JOURNAL_FILE}.")
 _MOVES_AT_ONCE = 64
 
 
 class Journal(msgspec.Struct):
     dataset: Dataset
-    #: Those of the old dataset, but for any that an append keeps.
+    #: The old dataset's files, except those that an append keeps.
     old_files: list[str]
     moves: dict[str, str]
 
@@ -75,7 +76,7 @@ class Survey(NamedTuple):
 
     dataset: Dataset | None
     journal: Journal | None
-    #: By path, of the files that lie where a dataset goes.
+    #: The size of each file in the folders and under the names that a dataset uses, by its path in OUT.
     sizes: dict[str, int]
 
     def missing(self, files: Iterable[File]) -> set[str]:
@@ -95,7 +96,7 @@ def _cleared_url(out: str, journal: Journal) -> str:
 
 
 def _drop_journal(out: str) -> None:
-    # A journal that came back after a power cut would vouch for drafts that have been written anew since.
+    # If the journal came back after a power cut, it would commit drafts that have been rewritten since.
     store_for(out).delete([_journal_url(out)])
     store_for(out).flush([paths.join(out, WORK_FOLDER)])
 
@@ -124,12 +125,12 @@ def find_journal(out: str) -> Journal | None:
     return journal
 
 
-def files_in_transit(out: str, standing: Dataset) -> set[str]:
-    """Those that an unfinished append has yet to list, replace or remove. They are not part of the dataset."""
+def files_in_transit(out: str, existing: Dataset) -> set[str]:
+    """The files that an unfinished append has yet to list, replace or remove. They are not part of the dataset."""
     journal = find_journal(out)
     if journal is None or not journal.dataset.appended:
         return set()
-    return {*journal.old_files, *journal.moves} - {file.path for file in standing.all_files()}
+    return {*journal.old_files, *journal.moves} - {file.path for file in existing.all_files()}
 
 
 @cached_at_launch
@@ -147,48 +148,47 @@ def is_whole(dataset: Dataset, out: str) -> bool:
     return not survey(out).missing(dataset.all_files())
 
 
-def refuse_to_replace(standing: Dataset | None, digest: str, appended: Appended | None, settings: Settings) -> None:
-    if appended and (standing is None or standing.digest != appended.to):
+def refuse_to_replace(existing: Dataset | None, digest: str, appended: Appended | None, settings: Settings) -> None:
+    if appended and (existing is None or existing.digest != appended.to):
         raise StorageError(f"The dataset in {settings.out} was replaced while this build appended to it. Run it again.")
-    if standing is not None and standing.digest != digest and not appended and not settings.overwrite:
+    if existing is not None and existing.digest != digest and not appended and not settings.overwrite:
         raise UsageError(
             f"{settings.out} holds a finished dataset that was built from other samples, sources or settings. "
             "Add --append to update it or --overwrite to replace it, or choose another folder."
         )
 
 
-def refuse_strangers(out: str, found: Survey) -> None:
+def refuse_foreign_files(out: str, found: Survey) -> None:
     """Foreign files in our folders would be overwritten, or be taken for shards by readers that use a pattern."""
     ours = {file.path for file in found.dataset.all_files()} if found.dataset else set()
-    if strangers := [path for path in found.sizes if path not in ours and "/." not in path]:
+    if foreign := [path for path in found.sizes if path not in ours and "/." not in path]:
         raise UsageError(
-            f"{paths.join(out, strangers[0])} was not written by Shardwright, and lies where the dataset goes. "
+            f"{paths.join(out, foreign[0])} was not written by Shardwright, and is where the dataset goes. "
             "Move it away, or choose another folder."
         )
 
 
 def begin(settings: Settings, dataset: Dataset, moves: dict[str, str], found: Survey) -> Journal:
-    """found: may be a little out of date. Creating the journal settles who commits."""
-    out, url, standing = settings.out, _journal_url(settings.out), found.dataset
+    """Create the journal, which only one build can do. `found` may be out of date, so OUT is checked again."""
+    out, url, existing = settings.out, _journal_url(settings.out), found.dataset
     busy = StorageError(f"Another build was publishing to {out} at the same time. Run this one again when it is done.")
-    refuse_to_replace(standing, dataset.digest, dataset.appended, settings)
+    refuse_to_replace(existing, dataset.digest, dataset.appended, settings)
     if found.journal:
         raise busy
-    refuse_strangers(out, found)
+    refuse_foreign_files(out, found)
     kept = {file.path for file in dataset.all_files()} - moves.keys()
-    journal = Journal(
-        dataset, [file.path for file in standing.all_files() if file.path not in kept] if standing else [], moves
-    )
-    way_in = [_drafts_folder(out), paths.parent(url), out, *(() if paths.is_remote(out) else folders_above(out))]
-    store_for(out).flush([*(draft_in(out, name) for name in moves.values()), *way_in])
+    old_files = [file.path for file in existing.all_files() if file.path not in kept] if existing else []
+    journal = Journal(dataset, old_files, moves)
+    parents = [_drafts_folder(out), paths.parent(url), out, *(() if paths.is_remote(out) else folders_above(out))]
+    store_for(out).flush([*(draft_in(out, name) for name in moves.values()), *parents])
     try:
         store_for(out).put(url, msgspec.json.encode(journal), exclusive=True, flush=Flush.BEFORE_NAMING)
     except FileExistsError:
         raise busy from None
     with threads_for(out) as threads:
         now, has_drafts = threads.submit(find_dataset, out), threads.submit(_has_all_drafts, out, journal)
-    # A build that finished just before has replaced the dataset, and has swept away our drafts.
-    if now.result() != standing or not has_drafts.result():
+    # A build that finished meanwhile has replaced the dataset, and has deleted our drafts.
+    if now.result() != existing or not has_drafts.result():
         _drop_journal(out)
         raise busy
     return journal
@@ -204,7 +204,7 @@ def _remove(out: str, files: list[str]) -> None:
     store_for(out).flush(_folders_of(out, files))
 
 
-def clear_the_way(out: str, journal: Journal) -> Iterator[list[Move]]:
+def prepare_moves(out: str, journal: Journal) -> Iterator[list[Move]]:
     """Remove the old dataset unless it is appended to, and give the moves that put the new one in its place."""
     store, cleared = store_for(out), _cleared_url(out, journal)
     store.flush([paths.join(out, WORK_FOLDER)])
@@ -233,13 +233,13 @@ def move_files(moves: list[Move], *, out: str) -> Iterator[int]:
 
 
 def seal(out: str, digest: str) -> None:
-    """Write dataset.json once every file stands, then sweep up."""
+    """Write dataset.json once every file is in place, then clean up."""
     found = survey(out)
     if found.journal and found.journal.dataset.digest == digest:
         _replace_dataset(out, found.journal, found)
     elif found.journal or not found.is_published(digest):
         raise StorageError(f"Another build has replaced this one in {out}.")
-    _sweep(out)
+    _clean_up(out)
 
 
 def _replace_dataset(out: str, journal: Journal, found: Survey) -> None:
@@ -248,21 +248,21 @@ def _replace_dataset(out: str, journal: Journal, found: Survey) -> None:
     interim = replace(dataset, files=[file for file in dataset.files if file.path not in late_paths])
     is_replaced = dataset.appended and found.dataset and found.dataset.created == dataset.created
     if not is_replaced and found.missing(interim.all_files()):
-        # Back to an unfinished build, rather than a commit that can never end.
+        # Roll back to an unfinished build, because this commit can never finish.
         _remove(out, [*([] if dataset.appended else [DATASET_FILE]), *(path for path, _, _ in early)])
         store_for(out).flush([_drafts_folder(out)])
         store_for(out).delete([_cleared_url(out, journal)])
         _drop_journal(out)
         raise StorageError(f"Files vanished from {out} while they were being published. Run the build again.")
     if late:
-        _describe(out, interim, journal)
+        _write_description(out, interim, journal)
         list(move_files(late, out=out))
-    _describe(out, dataset, journal)
+    _write_description(out, dataset, journal)
     if dataset.appended:
         _remove(out, [path for path in journal.old_files if path not in late_paths])
 
 
-def _describe(out: str, dataset: Dataset, journal: Journal) -> None:
+def _write_description(out: str, dataset: Dataset, journal: Journal) -> None:
     """Put dataset.json in place, after all that was moved."""
     store, url, data = store_for(out), paths.join(out, DATASET_FILE), encode_dataset(dataset)
     if paths.is_remote(out):
@@ -274,19 +274,18 @@ def _describe(out: str, dataset: Dataset, journal: Journal) -> None:
     store.flush([out, _drafts_folder(out)])
 
 
-def _sweep(out: str) -> None:
+def _clean_up(out: str) -> None:
     store, work = store_for(out), paths.join(out, WORK_FOLDER)
     store.delete([url for url in store.walk(work) if url.startswith(_LEFTOVERS, len(work) + 1)])
     _drop_journal(out)
+    folders = [paths.join(out, name) for name in (WORK_FOLDER, *OUTPUT_FORMATS, *_SIDE_FOLDERS)]
     with threads_for(out) as threads:
         purged = threads.submit(store.purge, work, (*_LEFTOVERS, _JOURNAL_FILE))
-        list(
-            threads.map(store.tidy, [paths.join(out, name) for name in (WORK_FOLDER, *OUTPUT_FORMATS, *_SIDE_FOLDERS)])
-        )
+        list(threads.map(store.tidy, folders))
     purged.result()
 
 
-def finish_cut_commit(out: str) -> None:
+def finish_interrupted_commit(out: str) -> None:
     """Complete the commit of a build that was killed during it."""
     journal = find_journal(out)
     if journal is None:
@@ -296,6 +295,6 @@ def finish_cut_commit(out: str) -> None:
         if store_for(out).stat(_cleared_url(out, journal)) is None and not _has_all_drafts(out, journal):
             _drop_journal(out)
             return
-        for moves in clear_the_way(out, journal):
+        for moves in prepare_moves(out, journal):
             list(move_files(moves, out=out))
     seal(out, journal.dataset.digest)

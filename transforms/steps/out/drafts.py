@@ -1,4 +1,4 @@
-"""Output files while they still lie in OUT/_work. Their names there follow from their content, so that a second
+"""Output files while they are still in OUT/_work. Their names there follow from their content, so that a second
 attempt finds them and no other build can take them for its own."""
 
 from functools import reduce
@@ -15,7 +15,7 @@ DRAFTS_FOLDER = "drafts"
 
 
 class Written(NamedTuple):
-    """A stretch of an output file. Its name is relative to the drafts folder."""
+    """A piece of an output file: a byte range of a file in the drafts folder."""
 
     name: str
     offset: int
@@ -27,14 +27,14 @@ class Written(NamedTuple):
 
 
 class Draft(NamedTuple):
-    #: Where the file will lie in OUT.
+    #: Its final path in OUT.
     path: str
-    stretches: list[Written]
+    pieces: list[Written]
     samples: int = 0
 
     def file(self) -> File:
-        checksum = reduce(lambda so_far, one: crc.combine(so_far, one.crc32c, one.length), self.stretches, 0)
-        return File(self.path, sum(one.length for one in self.stretches), f"{checksum:08x}", self.samples)
+        checksum = reduce(lambda so_far, one: crc.combine(so_far, one.crc32c, one.length), self.pieces, 0)
+        return File(self.path, sum(one.length for one in self.pieces), f"{checksum:08x}", self.samples)
 
 
 def draft_url(settings: Settings, name: str) -> str:

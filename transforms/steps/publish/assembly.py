@@ -38,7 +38,7 @@ from shardwright.transforms.steps.shuffle.sharding import REJECTS, Placement, Sh
 from shardwright.transforms.steps.write.receipts import Receipt
 from shardwright.transforms.steps.write.scheduling import Schedule
 
-#: Makes report.html from a dataset, a function that tells where each of its files lies for now, and sets to show.
+#: Makes report.html from a dataset, a function that gives each file's current URL, and near-duplicates to show.
 Reporter = Callable[[Dataset, Callable[[str], str], Sequence[ExampleSet]], bytes]
 _THREADS = 16
 
@@ -75,16 +75,16 @@ def assemble(
         side_files = _side_files(dataset, plan, _faces(face_size, companions, settings), settings)
         with ThreadPoolExecutor(_THREADS) as threads:
             others += threads.map(partial(_draft_side_file, dataset, settings), side_files, side_files.values())
-            names = threads.map(partial(_make_whole, settings), [*drafts, *others])
+            names = threads.map(partial(_join_pieces, settings), [*drafts, *others])
             moves = {draft.path: name for draft, name in zip([*drafts, *others], names)}
         dataset.files = [*(draft.file() for draft in others), *_kept_offsets_files(found.dataset, plan)]
         if report:
             html = report(dataset, partial(_locate, moves, settings), plan.near_examples)
             page = draft_bytes(settings, REPORT_FILE, html)
             dataset.files.append(page.file())
-            moves[page.path] = page.stretches[0].name
+            moves[page.path] = page.pieces[0].name
         journal = commit.begin(settings, dataset, moves, found)
-    yield from commit.clear_the_way(settings.out, journal)
+    yield from commit.prepare_moves(settings.out, journal)
 
 
 def _locate(moves: dict[str, str], settings: Settings, path: str) -> str:
@@ -96,9 +96,9 @@ def _with_generation(path: str, dataset: Dataset) -> str:
     return path.replace(".parquet", f"-append{dataset.appended.count}.parquet") if dataset.appended else path
 
 
-def _kept_offsets_files(standing: Dataset | None, plan: Plan) -> list[File]:
+def _kept_offsets_files(existing: Dataset | None, plan: Plan) -> list[File]:
     kept = {path for split in plan.kept.values() for path in paths_with_offsets(split.shards)}
-    return [file for file in standing.files if file.path in kept] if standing else []
+    return [file for file in existing.files if file.path in kept] if existing else []
 
 
 def _from_receipts(
@@ -119,9 +119,8 @@ def _from_receipts(
         old, new = by_split[name][: len(kept.index)], by_split[name][len(kept.index) :]
         new = at_true_offsets(new, sharding, settings) if sharding else []
         listed += (index := list(_index_files(dataset, name, [*old, *new])))
-        additions = [file.addition for file in kept.index] + [dataset.appended.count if dataset.appended else 0] * len(
-            new
-        )
+        generation = dataset.appended.count if dataset.appended else 0
+        additions = [file.addition for file in kept.index] + [generation] * len(new)
         split.index = [replace(draft.file(), addition=addition) for draft, addition in zip(index, additions)]
         for output in output_formats(settings.formats):
             shards, offsets = _shards(dataset, new, sharding, output) if sharding else ([], [])
@@ -163,16 +162,16 @@ def _shards(
     return shards, offsets
 
 
-def _make_whole(settings: Settings, draft: Draft) -> str:
+def _join_pieces(settings: Settings, draft: Draft) -> str:
     """The name of one file in the drafts folder that holds all of the draft."""
-    stretches = draft.stretches
+    pieces = draft.pieces
     adjoining = all(
-        one.name == other.name and one.offset + one.length == other.offset for one, other in pairwise(stretches)
+        one.name == other.name and one.offset + one.length == other.offset for one, other in pairwise(pieces)
     )
-    if stretches and adjoining:
-        return stretches[0].name
+    if pieces and adjoining:
+        return pieces[0].name
     name = digest_of(draft)
-    store_for(settings.out).join(draft_url(settings, name), [written.span(settings) for written in stretches])
+    store_for(settings.out).join(draft_url(settings, name), [written.span(settings) for written in pieces])
     return name
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,25 +15,23 @@ from shardwright.storage import paths
 from shardwright.storage.errors import DataError
 from shardwright.transforms.steps.history.indexes import Build, IndexJob, index_jobs, row_count
 from shardwright.transforms.steps.history.series import named_previous
-from shardwright.transforms.steps.reuse.entries import FACTS
-from shardwright.transforms.steps.reuse.kept import build_name, places_in_files
+from shardwright.transforms.steps.reuse.facts import FACTS
+from shardwright.transforms.steps.reuse.kept import places_in_files
 from shardwright.transforms.steps.reuse.progress import has_progress, read_progress
 from shardwright.transforms.steps.rows import columns
 from shardwright.transforms.steps.rows.hashing import hash_texts
 from shardwright.transforms.steps.settings import OFF, Settings
 
-
-class ProgressJob(NamedTuple):
-    #: How the files' names start.
-    start: str
+#: A job that reads progress files is the start of their names.
+EntryJob = IndexJob | str
 
 
 @dataclass(frozen=True)
 class Reuse:
-    """What the launcher settles for the check."""
+    """What the launcher decides for the check."""
 
-    jobs: tuple[IndexJob | ProgressJob, ...] = ()
-    #: How many the indexes have.
+    jobs: tuple[EntryJob, ...] = ()
+    #: The number of entries in the indexes.
     entries: int = 0
     #: Every image gets its fingerprint, since the build is compared with another before anything is written.
     hashes_all: bool = False
@@ -42,35 +39,35 @@ class Reuse:
 
 
 def plan_reuse(settings: Settings) -> Reuse:
-    previous, standing = named_previous(settings), find_dataset(settings.out)
-    builds = [Build(settings.out, standing)] if standing and settings.previous != OFF else []
-    if previous and not (standing and previous.dataset.digest in standing.ancestors):
+    previous, existing = named_previous(settings), find_dataset(settings.out)
+    builds = [Build(settings.out, existing)] if existing and settings.previous != OFF else []
+    if previous and not (existing and previous.dataset.digest in existing.ancestors):
         builds.append(previous)
-    jobs: list[IndexJob | ProgressJob] = [*index_jobs(builds, settings.scratch, LEFT_OUT_FOLDER)]
-    # Otherwise OUT can only be found up to date, be repaired or be refused, and nothing is to be left in it.
-    may_write = standing is None or settings.overwrite or settings.append
+    jobs: list[EntryJob] = [*index_jobs(builds, settings.scratch, LEFT_OUT_FOLDER)]
+    # Otherwise OUT can only be up to date, repaired or refused, and no progress files may be left in it.
+    may_write = existing is None or settings.overwrite or settings.append
     keeps_progress = may_write and not settings.dry_run
     if keeps_progress and has_progress(settings.out, settings.attempt):
-        jobs += map(ProgressJob, "0123456789abcdef")
-    is_in_series = standing and settings.previous != OFF and (settings.previous or standing.has_history())
+        jobs += "0123456789abcdef"
+    is_in_series = existing and settings.previous != OFF and (settings.previous or existing.has_history())
     return Reuse(
         tuple(jobs),
         row_count(builds, LEFT_OUT_FOLDER),
-        hashes_all=bool(standing and (is_in_series or settings.append or not settings.overwrite)),
+        hashes_all=bool(existing and (is_in_series or settings.append or not settings.overwrite)),
         keeps_progress=keeps_progress,
     )
 
 
-def download_index(job: IndexJob | ProgressJob) -> Iterator[None]:
-    """Ahead of the steps that read it, while Beam is still loading."""
+def download_index(job: EntryJob) -> Iterator[None]:
+    """Lets a local build fill its scratch folder with index files while Beam is still loading."""
     if isinstance(job, IndexJob) and paths.is_remote(job.folder):
         yield from (None for _ in job.fetch())
 
 
-def read_entries(job: IndexJob | ProgressJob, settings: Settings) -> Iterator[pa.Table]:
-    """Those of a file that is damaged or gone are left out, and their images are checked anew."""
-    if isinstance(job, ProgressJob):
-        yield from read_progress(settings, job.start)
+def read_entries(job: EntryJob, settings: Settings) -> Iterator[pa.Table]:
+    """A damaged or missing file is skipped, so its images are checked again."""
+    if isinstance(job, str):
+        yield from read_progress(settings, job)
         return
     for split, _, fetched in job.fetch():
         with suppress(DataError):
@@ -90,13 +87,13 @@ def _index_entries(job: IndexJob, split: str, fetched: Fetched) -> pa.Table:
     return columns.put(
         index.select(FACTS),
         name=hash_texts(index["identity"]),
-        kept=places_in_files(urls, offsets, lengths, np.ones(len(index), bool), build_name(job.folder, job.dataset)),
+        kept=places_in_files(urls, offsets, lengths, np.ones(len(index), bool), f"{job.created} {job.folder}"),
         members=_members(urls, index[apart[0]]) if apart else None,
     )
 
 
 def _members(shards: pa.ChunkedArray, places: pa.ChunkedArray) -> list[bytes | None] | None:
-    """In the form of SampleRow.members."""
+    """The values of SampleRow.members, for a format that stores members apart from the image."""
     if not columns.lengths(places).any():
         return None
     return [

@@ -1,22 +1,29 @@
-"""The column `checked`: with it, annotations can be fitted to an image that is not at hand.
+"""What an entry records: the index columns in FACTS, `name` (the identity's hash), and `kept` and `members`.
 
-It is null for an image that is stored as it came and has neither boxes nor pictures.
+The column `checked` has what it takes to fit annotations to an image without reading it. It is null for an image that
+is stored unchanged and has neither boxes nor masks.
 """
 
 from typing import NamedTuple
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct
 
 from shardwright.formats.images.headers import Header, Size
 from shardwright.formats.members import Attached
 from shardwright.formats.sample import Remark
+from shardwright.transforms.steps.rows import columns
+from shardwright.transforms.steps.rows.dictionaries import dictionary_decoded
+from shardwright.transforms.steps.rows.hashing import hash_texts
 
+FACTS = "source_version", "format", "size", "sketch", "fingerprint", "stored_fingerprint", "checked", "signature"
 Remarks = tuple[tuple[Remark, str], ...]
 
 
 class Recoding(Struct, array_like=True, gc=False):
-    """Of an image that was written anew."""
+    """Describes an image that was re-encoded."""
 
     #: The header that it had, and the size and sketch that it has.
     header: Header
@@ -31,13 +38,13 @@ class StoredPicture(Struct, array_like=True, gc=False):
     #: From formats.images.mask_layouts, or empty.
     layout: str
     remarks: Remarks
-    #: Its size in the input, if it is a mask without a turn of its own.
+    #: Its size in the input, if it is a mask without an EXIF orientation of its own.
     mask_size: Size | None
 
 
 class Checked(Struct, array_like=True, gc=False):
     header: Header | None = None
-    #: What the annotation asked for: the orientation to apply, and whether pictures lie on the stored pixels.
+    #: The orientation that the annotation asked to apply, and whether masks refer to the stored pixels.
     turn: int | None = None
     is_stored: bool = False
     recoding: Recoding | None = None
@@ -58,7 +65,7 @@ class Change(NamedTuple):
 
 
 class Recipe(Struct):
-    """How to make a reused member anew. It stands in the member's entry, since merging moves members between rows."""
+    """How to recreate a reused member. It is kept in the member's entry, since merging moves members between rows."""
 
     picture: Attached
     change: Change
@@ -67,6 +74,17 @@ class Recipe(Struct):
 RECIPE_START = '{"picture":['
 _NOTHING = Checked()
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Checked).decode
+
+
+def entries_of(checked_rows: pa.Table) -> pa.Table:
+    rows = dictionary_decoded(checked_rows)
+    return columns.put(
+        rows,
+        name=hash_texts(rows["identity"]),
+        sketch=pc.coalesce(rows["origin_sketch"], rows["sketch"]),
+        fingerprint=pc.coalesce(rows["origin_fingerprint"], rows["fingerprint"]),
+        stored_fingerprint=pc.if_else(pc.is_valid(rows["origin_fingerprint"]), rows["fingerprint"], None),
+    ).select(["name", *FACTS])
 
 
 def encode_checked(checked: Checked) -> bytes | None:

@@ -9,7 +9,7 @@ from shardwright.formats.dataset.description import LEFT_OUT_FOLDER
 from shardwright.formats.dataset.index import encode_parquet
 from shardwright.formats.sample import Reason
 from shardwright.transforms.steps.out.drafts import Draft, draft_bytes
-from shardwright.transforms.steps.reuse.entries import entries_of
+from shardwright.transforms.steps.reuse.facts import entries_of
 from shardwright.transforms.steps.rows import columns, stage_columns
 from shardwright.transforms.steps.settings import Settings
 

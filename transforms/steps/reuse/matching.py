@@ -22,9 +22,8 @@ from shardwright.transforms.steps.batch import (
     scatter_by_hash,
     unpack,
 )
-from shardwright.transforms.steps.history.indexes import IndexJob
 from shardwright.transforms.steps.read.reading import in_batches
-from shardwright.transforms.steps.reuse.earlier import ProgressJob, read_entries
+from shardwright.transforms.steps.reuse.earlier import EntryJob, read_entries
 from shardwright.transforms.steps.reuse.recalling import ENTRY
 from shardwright.transforms.steps.reuse.sources import source_files, source_versions, worth_reusing
 from shardwright.transforms.steps.rows import columns
@@ -33,18 +32,18 @@ from shardwright.transforms.steps.rows.routing import Group, Joined, both_sides,
 from shardwright.transforms.steps.rows.work import Step, Tagged
 from shardwright.transforms.steps.settings import Settings
 
-_ROWS_PER_LANDMARK = 1024
-_FEWEST_LANDMARKS = 8
+_ROWS_PER_SAMPLED_URL = 1024
+_MIN_SAMPLES_PER_RANGE = 8
 _MOST_RANGES = 2048
 _MATCHED_ROWS = 16_384
 
 
 class Candidates(NamedTuple):
     rows: Batch
-    #: They name objects, and have no versions yet.
+    #: The rows name objects in a bucket, and have no versions yet.
     is_remote: bool
     #: A sample of the objects' URLs.
-    landmarks: list[str]
+    sampled_urls: list[str]
 
 
 class Routes(NamedTuple):
@@ -68,7 +67,7 @@ def find_candidates(batch: Batch, *, settings: Settings) -> Iterator[Candidates 
     rows = columns.select(rows, wanted)
     files = list(source_files(rows))
     if any(map(paths.is_remote, files)):
-        drawn = mix(columns.numbers(rows["position"]).astype(np.uint64)) % np.uint64(_ROWS_PER_LANDMARK) == 0
+        drawn = mix(columns.numbers(rows["position"]).astype(np.uint64)) % np.uint64(_ROWS_PER_SAMPLED_URL) == 0
         yield Candidates(batch if wanted.all() else pack(rows), True, rows["path"].filter(drawn).to_pylist())
     else:
         yield Candidates(pack(_with_versions(rows, files, settings)), False, [])
@@ -78,21 +77,21 @@ def _with_versions(rows: pa.Table, files: Iterable[str], settings: Settings) -> 
     return columns.put(rows, source_version=source_versions(rows, storage.current_versions(files), settings))
 
 
-def outline_of(candidates: Candidates) -> tuple[int, list[str]]:
-    return candidates.rows.weight, candidates.landmarks
+def weight_and_sample(candidates: Candidates) -> tuple[int, list[str]]:
+    return candidates.rows.weight, candidates.sampled_urls
 
 
 def plan_routes(_: bytes, outlines: Iterable[tuple[int, list[str]]], *, entries: int, workers: int) -> Iterator[Routes]:
-    weight, landmarks = 0, []
+    weight, sampled_urls = 0, []
     for rows, some in outlines:
         weight += rows
-        landmarks += some
-    step = max(_FEWEST_LANDMARKS, -(-len(landmarks) // _MOST_RANGES))
-    yield Routes(bucket_count(max(weight, entries), workers), sorted(landmarks)[step::step])
+        sampled_urls += some
+    step = max(_MIN_SAMPLES_PER_RANGE, -(-len(sampled_urls) // _MOST_RANGES))
+    yield Routes(bucket_count(max(weight, entries), workers), sorted(sampled_urls)[step::step])
 
 
 def route(some: list[Candidates], routes: Routes) -> Iterator[tuple[int, Batch] | Tagged]:
-    """By identity or, in the second output, by the range in which their versions have yet to be listed."""
+    """Key local rows by identity. Remote rows go to the second output, keyed by their range of URLs."""
     if local := [one.rows for one in some if not one.is_remote]:
         yield from _by_identity(unpack(local), routes)
     if remote := [one.rows for one in some if one.is_remote]:
@@ -113,13 +112,13 @@ def _by_identity(rows: pa.Table, routes: Routes) -> Iterator[tuple[int, Batch]]:
     return scatter_by_hash(columns.put(rows, name=names), names, routes.buckets)
 
 
-def scatter_entries(job: IndexJob | ProgressJob, routes: Routes, *, settings: Settings) -> Iterator[tuple[int, Joined]]:
+def scatter_entries(job: EntryJob, routes: Routes, *, settings: Settings) -> Iterator[tuple[int, Joined]]:
     for entries in _gathered(read_entries(job, settings)):
         yield from to_join(scatter_by_hash(entries, columns.numbers(entries["name"]), routes.buckets))
 
 
 def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Small ones would each be cut into a piece for every bucket."""
+    """Concatenate small tables, each of which would otherwise be cut into a piece for every bucket."""
     held, count = [], 0
     for table in tables:
         held.append(table)
@@ -149,7 +148,7 @@ def match(item: Group, *, settings: Settings) -> Iterator[Batch]:
 
 
 def _places(rows: pa.Table, entries: pa.Table) -> np.ndarray:
-    """Both hashes have to agree: among 400 million samples, two may well share one."""
+    """Each row's entry, or -1. Both hashes have to agree, since among 400 million samples one alone may collide."""
     versions, known = (columns.numbers(table["source_version"]) for table in (rows, entries))
     places = columns.look_up(versions + columns.numbers(rows["name"]), known + columns.numbers(entries["name"]))
     return np.where(columns.present(rows["source_version"]) & (versions == known[places]), places, -1)

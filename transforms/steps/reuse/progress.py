@@ -15,7 +15,7 @@ from shardwright.storage import WHOLE_FILE, paths, read_spans, store_for
 from shardwright.storage.round_trips import cached_at_launch
 from shardwright.storage.tasks import in_background
 from shardwright.transforms.steps.batch import write_stream
-from shardwright.transforms.steps.reuse.entries import entries_of
+from shardwright.transforms.steps.reuse.facts import entries_of
 from shardwright.transforms.steps.reuse.kept import places_in_files
 from shardwright.transforms.steps.reuse.sources import is_remote
 from shardwright.transforms.steps.rows import columns
@@ -36,7 +36,7 @@ def staging_folder(settings: Settings) -> str:
 
 
 def keep_progress(rows: pa.Table, is_new: columns.Mask, staged: list[str], settings: Settings) -> None:
-    """Of the rows that were just checked. staged: the files that hold what was re-encoded for them."""
+    """Save entries for the newly checked rows. staged: the files that hold their re-encoded images."""
     if columns.is_empty(rows["source_version"]):
         return
     # A look at the ends of a file on this disk is as quick as finding its entry.

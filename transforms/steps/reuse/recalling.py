@@ -19,10 +19,10 @@ ENTRY = "entry"
 
 class Known(NamedTuple):
     checked: Checked
-    #: Of the stored image.
+    #: These two describe the stored image.
     format: str
     size: int
-    #: Of the input's.
+    #: These two describe the input image.
     sketch: int
     fingerprint: bytes
     stored_fingerprint: bytes

@@ -37,7 +37,7 @@ def is_remote(urls: pa.Array | pa.ChunkedArray) -> columns.Mask:
 
 
 def worth_reusing(rows: pa.Table, settings: Settings) -> columns.Mask:
-    """Of unchecked rows, all but those of an archive on this disk, whose reader has done all that there is to do."""
+    """The unchecked rows with work left to save. The reader of a local archive has usually done it all already."""
     live, is_loose = columns.live(rows), ~columns.present(rows["fingerprint"])
     if "origin_fingerprint" in rows.column_names:
         # ReadDataset has re-encoded these, so their index rows describe another image than the one that is checked.
@@ -55,14 +55,14 @@ def source_files(rows: pa.Table) -> Iterator[str]:
 
 
 def first_versions(rows: pa.Table, settings: Settings) -> Versions:
-    """For the first build of a series. The quick check gets none for a small local file, to save a system call."""
+    """Local files' versions, for the first build of a series. The quick check skips them for small files."""
     if not settings.append and settings.previous in (None, OFF):
         return {}
     return storage.current_versions(url for url in source_files(rows) if not storage.paths.is_remote(url))
 
 
 def source_versions(rows: pa.Table, versions: Versions, settings: Settings) -> pa.Array:
-    """Of unchecked rows. An image that its reader had in hand, as in an archive, is known by its bytes."""
+    """The source_version of unchecked rows. An image that its reader has hashed is identified by its bytes."""
     is_hashed = columns.present(rows["fingerprint"])
     images = hash_rows([rows["fingerprint"]])
     if versions and not is_hashed.all():

@@ -111,9 +111,9 @@ def plan_shards(
         outline.source_digest = digest_of(outline.settings, census.sources, series.companions)
     if keeping and outline.changes:
         refuse_mass_removal(outline.changes, settings)
-        standing = dataset_as_of(settings.out, keeping.created)
-        outline.appended = describe_append(standing, keeping, splits)
-        outline.notes += append_notes(standing, keeping, splits, tally)
+        existing = dataset_as_of(settings.out, keeping.created)
+        outline.appended = describe_append(existing, keeping, splits)
+        outline.notes += append_notes(existing, keeping, splits, tally)
     counts = {f"samples_{name}": by_class[:, place] for place, name in enumerate(splits)}
     counted = pack(columns.put(classes.select(["id", "name"]), **counts))
     yield Plan(outline, counted, shardings, range_starts, kept, census.near_examples)
@@ -160,7 +160,7 @@ def _refuse_too_many(rejects: Rejects, inputs: int, settings: Settings) -> None:
     if rejects.unexpected > settings.allowed_rejects(inputs):
         raise DataError(
             f"{rejects.unexpected:,} of {inputs:,} inputs are bad, more than --max-rejects {settings.max_rejects} "
-            f"allows, so nothing was published.{causes}\nMend the input, or raise --max-rejects to build without them."
+            f"allows, so nothing was published.{causes}\nFix the input, or raise --max-rejects to build without them."
         )
 
 

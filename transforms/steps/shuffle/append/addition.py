@@ -38,7 +38,7 @@ def kept_parts(rows: pa.Table, keeping: Keeping) -> tuple[pa.Table, np.ndarray]:
 
 
 def plan_addition(split: str, whole: Load, samples: int, settings: Settings) -> Sharding:
-    """Its shards are no larger than those of a full build. A format of one file a split gets shards too."""
+    """The new shards, no larger than a full build's. A format with one file per split gets shards too."""
     size = shard_samples(whole, settings)
     sizing = replace(settings, shard_size=size, shards=None, shard_bytes=None)
     return plan_sharding(split, Load(*(amount * samples // whole.samples for amount in whole)), sizing)
@@ -54,11 +54,11 @@ def refuse_mass_removal(changes: Changes, settings: Settings) -> None:
         )
 
 
-def describe_append(standing: Dataset, keeping: Keeping, splits: dict[str, Split]) -> Appended:
-    """splits: as they will be. Shard numbers go on rising, so that no name ever stands for two contents."""
-    earlier = standing.appended or Appended(
-        next_shards={name: max(split.shard_counts.values()) for name, split in standing.splits.items()},
-        first_counts={name: split.shard_counts for name, split in standing.splits.items()},
+def describe_append(existing: Dataset, keeping: Keeping, splits: dict[str, Split]) -> Appended:
+    """splits: after the append. Shard numbers keep rising, so that a name is never reused."""
+    earlier = existing.appended or Appended(
+        next_shards={name: max(split.shard_counts.values()) for name, split in existing.splits.items()},
+        first_counts={name: split.shard_counts for name, split in existing.splits.items()},
     )
     kept = {name: split.shard_counts for name, split in keeping.splits.items()}
     new = {
@@ -66,7 +66,7 @@ def describe_append(standing: Dataset, keeping: Keeping, splits: dict[str, Split
         for name, split in splits.items()
     }
     return Appended(
-        to=standing.digest,
+        to=existing.digest,
         count=earlier.count + 1,
         samples_kept=sum(split.samples - split.repeats for split in keeping.splits.values()),
         next_shards=earlier.next_shards | {name: earlier.next_shards.get(name, 0) + new[name] for name in new},
@@ -74,14 +74,14 @@ def describe_append(standing: Dataset, keeping: Keeping, splits: dict[str, Split
     )
 
 
-def append_notes(standing: Dataset, keeping: Keeping, splits: dict[str, Split], tally: Tally) -> Iterator[str]:
+def append_notes(existing: Dataset, keeping: Keeping, splits: dict[str, Split], tally: Tally) -> Iterator[str]:
     yield from keeping.notes
     before, kept, after = (
         sum(sum(split.shard_counts.values()) for split in some.values())
-        for some in (standing.splits, keeping.splits, splits)
+        for some in (existing.splits, keeping.splits, splits)
     )
     yield f"Shards: {kept:,} kept as they were, {before - kept:,} removed, {after - kept:,} written."
-    for output in output_formats(tuple(standing.formats)):
+    for output in output_formats(tuple(existing.formats)):
         if output.one_file_a_split and any(split.shard_counts[output.name] > 1 for split in splits.values()):
             yield f"A split has several {OUTPUT_FORMATS[output.name]} files now. Your reader has to open all of them."
     if TRAIN in keeping.splits and (why := _poorly_mixed(splits[TRAIN], keeping.splits[TRAIN], tally)):
@@ -97,7 +97,7 @@ def _poorly_mixed(whole: Split, kept: Split, tally: Tally) -> str | None:
         {stratum: count for split, stratum, count in tally.items(topic) if split == TRAIN}
         for topic in (Topic.STRATA, Topic.ADDED_STRATA)
     )
-    lumps = sum(2 * count > sizes[stratum] > _NOTABLE_CLASS * whole.samples for stratum, count in new.items())
-    if lumps and 4 * added < whole.samples:
-        return f"{lumps:,} of its classes lie mostly in the new shards"
+    concentrated = sum(2 * count > sizes[stratum] > _NOTABLE_CLASS * whole.samples for stratum, count in new.items())
+    if concentrated and 4 * added < whole.samples:
+        return f"{concentrated:,} of its classes are mostly in the new shards"
     return None

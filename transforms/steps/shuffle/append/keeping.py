@@ -44,24 +44,24 @@ def choose_shards(
 ) -> Iterator[Keeping]:
     """missing: the paths of the files that OUT has lost."""
     tally, settings = Tally.of(sums), census.series.applied_to(settings)
-    standing, totals = dataset_as_of(settings.out, created), tally.by_name(Topic.SPLIT_SAMPLES)
+    existing, totals = dataset_as_of(settings.out, created), tally.by_name(Topic.SPLIT_SAMPLES)
     keeping = Keeping(created, {}, {}, [])
     if not totals:  # The plan says why nothing is left.
         yield keeping
         return
     contents = contents_of(tally, census.label_kind, sum(totals.values()), settings)
-    if not all(output.can_mix(standing.contents, contents) for output in output_formats(settings.formats)):
-        keeping.notes.append("All shards are written anew, because the samples have other kinds of labels or fields.")
-    elif _renames_a_class(standing, census):
-        keeping.notes.append("All shards are written anew, because a class id has another name.")
+    if not all(output.can_mix(existing.contents, contents) for output in output_formats(settings.formats)):
+        keeping.notes.append("All shards are rewritten, because the samples have other kinds of labels or fields.")
+    elif _renames_a_class(existing, census):
+        keeping.notes.append("All shards are rewritten, because a class id has another name.")
     else:
         samples, outdated, image_bytes = (
             {(split, part): amount for split, part, amount in tally.items(topic)}
             for topic in (Topic.OLD_SAMPLES, Topic.OUTDATED_SAMPLES, Topic.OLD_IMAGE_BYTES)
         )
         loads = loads_of(tally, totals, contents, settings)
-        for name in standing.splits.keys() & totals:
-            split, readers = standing.splits[name], (settings.world_size if name == TRAIN else None) or 1
+        for name in existing.splits.keys() & totals:
+            split, readers = existing.splits[name], (settings.world_size if name == TRAIN else None) or 1
             runs = [
                 run
                 for run in _runs(split, [samples[name, part] for part in range(len(split.index))], readers)
@@ -75,11 +75,11 @@ def choose_shards(
     yield keeping
 
 
-def _renames_a_class(standing: Dataset, census: Census) -> bool:
-    """Some formats hold the names."""
+def _renames_a_class(existing: Dataset, census: Census) -> bool:
+    """Some formats store class names in their shards."""
     classes = census.classes.table()
     names = zip(map(str, classes["id"].to_pylist()), classes["name"].to_pylist())
-    return any(standing.classes.get(number, name) != name for number, name in names)
+    return any(existing.classes.get(number, name) != name for number, name in names)
 
 
 def _runs(split: Split, samples: list[int], readers: int) -> Iterator[Run]:

@@ -18,7 +18,7 @@ from shardwright.transforms.steps.rows.work import Tagged
 from shardwright.transforms.steps.settings import Settings
 from shardwright.transforms.steps.shuffle.sample_counts import count_samples
 
-# All that reaches a shard from a row, apart from the key, which follows from the uid, and the image's bytes.
+# The columns that end up in a shard, except the key, which follows from the uid, and the image's bytes.
 _RECORD = (
     *("split", "size", "label", "labels", "boxes", "box_labels", "captions", "fields", "target"),
     *("members_hash", "record_id", "record_id2"),

@@ -13,28 +13,28 @@ _FIXED = ("formats", "features", "name", "world_size", "shuffle", "resize", "ima
 
 
 def appended_to(settings: Settings) -> Dataset | None:
-    """None where all is to be written anew. Raises UsageError."""
-    if not settings.append or (standing := find_dataset(settings.out)) is None:
+    """The dataset to append to, or None if all shards are to be written. Raises UsageError."""
+    if not settings.append or (existing := find_dataset(settings.out)) is None:
         return None
     recorded = settings.recorded()
     for name in _FIXED:
-        before, now = (_as_typed(name, values.get(name)) for values in (standing.settings, recorded))
+        before, now = (_as_option(name, values.get(name)) for values in (existing.settings, recorded))
         if before != now and settings.overwrite:
             return None
         if before != now:
             raise UsageError(
                 f"{settings.out} was built with {before}, and this build has {now}. "
-                "Give --append the same options, or add --overwrite to write all shards anew."
+                "Give --append the same options, or add --overwrite to rewrite all shards."
             )
-    for path in sorted(survey(settings.out).missing(standing.index_files() + standing.files_in(HISTORY_FOLDER))):
+    for path in sorted(survey(settings.out).missing(existing.index_files() + existing.files_in(HISTORY_FOLDER))):
         raise DataError(
-            f"{paths.join(settings.out, path)} is missing or cut off, and it is the record of its samples' splits. "
-            f"Copy it again. Or split all samples anew, with --overwrite --previous {OFF} in place of --append."
+            f"{paths.join(settings.out, path)} is missing or truncated, and it is the record of its samples' splits. "
+            f"Copy it again, or reassign all splits with --overwrite --previous {OFF} in place of --append."
         )
-    return standing
+    return existing
 
 
-def _as_typed(name: str, value: Any) -> str:
+def _as_option(name: str, value: Any) -> str:
     if name == "shuffle":
         return "shuffling" if value else "--no-shuffle"
     option = "--to" if name == "formats" else f"--{name.replace('_', '-')}"
