@@ -1,6 +1,7 @@
 """Files that nobody meant to be part of a dataset."""
 
 _FILE_MANAGERS = (".DS_Store", "Thumbs.db", "desktop.ini")
+_ENDINGS = (*_FILE_MANAGERS, "~", "_$folder$")
 _SYSTEM_NAMES = frozenset({"__MACOSX", "lost+found", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Icon\r"})
 
 
@@ -9,8 +10,6 @@ def is_litter(name: str, *, in_archive: bool = False) -> bool:
 
     A folder loses its hidden files and editors' backups too. In an archive those are samples, or are listed.
     """
-    if name.endswith(_FILE_MANAGERS):
-        return True
     if in_archive:
-        return "_" in name and ("/._" in f"/{name}" or "__MACOSX/" in name)
-    return name.startswith((".", "~$")) or name in _SYSTEM_NAMES or name.endswith(("~", "_$folder$"))
+        return name.endswith(_FILE_MANAGERS) or ("_" in name and ("/._" in f"/{name}" or "__MACOSX/" in name))
+    return name.endswith(_ENDINGS) or name.startswith((".", "~$")) or name in _SYSTEM_NAMES

@@ -130,6 +130,11 @@ def _descriptions(rows: pa.Table, contents: Contents) -> list[bytes]:
     ]
 
 
+class _Box(msgspec.Struct, gc=False):
+    label: int
+    box: list[float]
+
+
 def _annotations(rows: pa.Table, contents: Contents) -> Iterator[dict[str, Any]]:
     columns = (base.values(rows, name) for name in ("captions", "labels", "box_labels"))
     # A 32-bit float times 10**7 is exact in 64 bits, so numpy rounds as Python would.
@@ -146,8 +151,7 @@ def _annotations(rows: pa.Table, contents: Contents) -> Iterator[dict[str, Any]]
         if contents.label_kind in ("list", "boxes"):
             description["labels"] = labels or []
         if contents.label_kind == "boxes":
-            boxes = zip(box_labels or (), list(islice(corners, count)))
-            description["boxes"] = [{"label": label, "box": box} for label, box in boxes]
+            description["boxes"] = list(map(_Box, box_labels or (), list(islice(corners, count))))
         yield description
 
 

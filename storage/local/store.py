@@ -111,24 +111,28 @@ class LocalStore(Store):
 
     def file_names(self, url: str, start: str = "") -> Iterator[str]:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(url) as entries:
-            return iter(sorted(entry.name for entry in entries if entry.name >= start and not _is_folder(entry)))
+            return iter([name for name in _sorted_names(entries) if name >= start and name[-1] != "/"])
         return iter(())
 
-    def walk(self, url: str, _above: tuple[tuple[int, int], ...] = ()) -> Iterator[str]:
+    def walk(self, url: str) -> Iterator[str]:
+        return (folder + name for folder, names in self.walk_runs(url) for name in names)
+
+    def walk_runs(self, url: str, _above: tuple[tuple[int, int], ...] = ()) -> Iterator[tuple[str, list[str]]]:
         try:
             status = os.stat(url)
             real = status.st_dev, status.st_ino
             if real in _above:  # A link back to one of its own parents.
                 return
             with os.scandir(url) as entries:
-                paths = sorted(entry.path + "/" if _is_folder(entry) else entry.path for entry in entries)
+                names, folder = _sorted_names(entries), os.path.join(url, "")
         except (FileNotFoundError, NotADirectoryError):
             return
-        for path in paths:
-            if path[-1] == "/":
-                yield from self.walk(path[:-1], (*_above, real))
-            else:
-                yield path
+        start = 0
+        for at in [at for at, name in enumerate(names) if name[-1] == "/"]:
+            yield from [(folder, names[start:at])] * (at > start)
+            yield from self.walk_runs(folder + names[at][:-1], (*_above, real))
+            start = at + 1
+        yield from [(folder, names[start:])] * (len(names) > start)
 
     def read(self, url: str, offset: int = 0, length: int | None = None) -> bytes:
         with self.open(url, offset, buffering=io.DEFAULT_BUFFER_SIZE) as file:
@@ -205,6 +209,13 @@ class LocalStore(Store):
         for folder, _, _ in os.walk(url, topdown=False):
             with suppress(OSError):
                 os.rmdir(folder)
+
+
+def _sorted_names(entries: Iterable[os.DirEntry[str]]) -> list[str]:
+    """A folder's ends in a slash."""
+    return sorted(
+        [one.name if one.is_file(follow_symlinks=False) or not _is_folder(one) else f"{one.name}/" for one in entries]
+    )
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

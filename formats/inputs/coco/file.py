@@ -129,9 +129,15 @@ class CocoFile:
                 self._numbers[number] = int(number)
 
     def learn_from(self, annotations: list[dict[str, Any]]) -> None:
-        self.is_panoptic = self.is_panoptic or any(isinstance(each.get(SEGMENTS), list) for each in annotations)
-        objects = [segment for each in filterfalse(is_caption, annotations) for segment in segments_of(each)]
-        self.object_keys.update(*objects)
+        keys = set[str]().union(*annotations)
+        if SEGMENTS in keys:
+            self.is_panoptic |= any(isinstance(each.get(SEGMENTS), list) for each in annotations)
+        objects = list(filterfalse(is_caption, annotations)) if "caption" in keys else annotations
+        if self.is_panoptic:
+            objects = [segment for each in objects for segment in segments_of(each)]
+        self.object_keys |= keys if objects is annotations else set().union(*objects)
+        if self.has_boxes and self.in_pixels:
+            return
         boxes = [each["bbox"] for each in objects if each.get("bbox") is not None]
         self.has_boxes = self.has_boxes or any(boxes) or bool(boxes and "segmentation" in self.object_keys)
         self.in_pixels = self.in_pixels or not all(map(_may_be_fractions, boxes))
@@ -199,7 +205,8 @@ class CocoIndex:
 
     def _spooled(self, elements: Elements) -> tuple[list[int], list[int]]:
         """Where the elements start and end."""
-        self._spool.write(self._base + elements.offset, elements.text)
+        # With a comma in place of the bracket, neighbours can be read as one text.
+        self._spool.write(self._base + elements.offset, b"," + elements.text[1:])
         starts = elements.starts.tolist()
         return starts, [*(elements.starts[1:] - 1).tolist(), elements.offset + len(elements.text) - 1]
 
@@ -256,4 +263,7 @@ class CocoIndex:
     def text_of(self, image_id: str) -> bytes:
         """The image's entry and then its annotations, with commas between them."""
         start, end, _ = self.images[image_id]
-        return b",".join([self._text(start, end), *map(self._text, *self._spans(image_id))])
+        starts, ends = self._spans(image_id)
+        if starts and sum(ends) - sum(starts) + len(starts) - 1 == ends[-1] - starts[0]:
+            return b"%b,%b" % (self._text(start, end), self._text(starts[0], ends[-1]))
+        return b",".join([self._text(start, end), *map(self._text, starts, ends)])

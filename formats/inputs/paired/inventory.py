@@ -4,13 +4,13 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import groupby, takewhile
+from itertools import filterfalse, takewhile
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
 from shardwright.formats.dataset.description import is_build
-from shardwright.formats.inputs.reading.files import extension_of, is_picture_name, walk
+from shardwright.formats.inputs.reading.files import extension_of, is_picture_name, walk_runs
 from shardwright.formats.litter import is_litter
 from shardwright.formats.split_names import nearest_split, split_of_folder, told_apart
 from shardwright.storage import paths, store_for
@@ -57,17 +57,20 @@ def _unchanged(names: list[str], digest: int, folder: str) -> list[str]:
 
 
 def _of_sort(names: Iterable[str], sort: str) -> list[str]:
-    return _by_sort(name for name in names if not is_litter(name)).get(sort, [])
+    return _by_sort(filterfalse(is_litter, names)).get(sort, [])
 
 
 def _by_sort(names: Iterable[str]) -> dict[str, list[str]]:
     sorts: dict[str, list[str]] = {}
     by_ending: dict[str, list[str]] = {}
+    ending = "/"  # No name ends so.
     for name in names:
-        ending = name[name.rfind(".") :]
-        if ending not in by_ending:
-            by_ending[ending] = sorts.setdefault(IMAGES if is_picture_name(ending) else extension_of(ending), [])
-        by_ending[ending].append(name)
+        if not name.endswith(ending):
+            ending = name[name.rfind(".") :] if "." in name else "/"
+            if ending not in by_ending:
+                by_ending[ending] = sorts.setdefault(IMAGES if is_picture_name(ending) else extension_of(ending), [])
+            same_sort = by_ending[ending]
+        same_sort.append(name)
     return sorts
 
 
@@ -92,8 +95,8 @@ class Inventory:
             return
         self._walked.append(top)
         root, found = paths.join(top, ""), dict[str, list[str]]()
-        for inner, files in groupby(walk(root, ""), lambda name: name[: name.rfind("/") + 1]):
-            found.setdefault((root + inner)[:-1], []).extend(name[len(inner) :] for name in files)
+        for inner, names in walk_runs(root, ""):
+            found.setdefault((root + inner)[:-1], []).extend(names)
         builds = [folder for folder, names in found.items() if "dataset.json" in names and is_build(folder)]
         for folder, names in found.items():
             if not any(lies_in(folder, build) for build in builds):
@@ -102,8 +105,7 @@ class Inventory:
     def add_folder(self, folder: str) -> None:
         """Only what lies directly in it."""
         if folder not in self._folders:
-            names = store_for(folder).file_names(folder)
-            self._folders[folder] = _by_sort(name for name in names if not is_litter(name))
+            self._folders[folder] = _by_sort(filterfalse(is_litter, store_for(folder).file_names(folder)))
 
     def having(self, sort: str) -> dict[str, list[str]]:
         """The sorted names of the files with an extension, or of the IMAGES, by folder."""

@@ -28,6 +28,8 @@ def give_split(sample: SampleRow, split: str | None) -> SampleRow:
 class Selection:
     def __init__(self, inventory: Inventory, images: Mapping[str, list[str]]) -> None:
         self._inventory, self.images = inventory, images
+        #: By folder, in step with its images.
+        self.keys = {folder: list(map(key_of, names)) for folder, names in images.items()}
         self._given: dict[str, dict[str, str]] = defaultdict(dict)
         # Below these folders the training images are spelled out, so any others are left out on purpose.
         self._complete: list[str] = []
@@ -40,14 +42,14 @@ class Selection:
     @cached_property
     def _folders_by_key(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for folder, names in self.images.items():
-            for key in set(map(key_of, names)):
+        for folder, keys in self.keys.items():
+            for key in set(keys):
                 found[key].append(folder)
         return found
 
     def in_folder(self, top: str) -> set[Place]:
         below = [folder for folder in self.images if lies_in(folder, top)]
-        return {(folder, key_of(name)) for folder in below for name in self.images[folder]}
+        return {(folder, key) for folder in below for key in self.keys[folder]}
 
     def in_list(self, url: str, split: str) -> set[Place]:
         """The images that its lines name. A line may go on after the name, and its folders may be another machine's."""
@@ -77,7 +79,7 @@ class Selection:
 
     def _find(self, written: str, url: str, split: str) -> Place | None:
         inner, _, name = written.rpartition("/")
-        key = key_of(name) if is_picture_name(name) else name
+        key = key_of(name) if "." in name and is_picture_name(name) else name
         folders = self._folders_by_key.get(key, [])
         if len(folders) > 1:
             fit = {folder: self._fit(folder, inner, url, split) for folder in folders}

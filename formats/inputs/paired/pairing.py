@@ -41,7 +41,7 @@ class Pairing:
             if not options.images or lies_in(folder, options.images)
         }
         self.selection = Selection(inventory, self.images)
-        self.keys = {folder: list(map(key_of, names)) for folder, names in self.images.items()}
+        self.keys = self.selection.keys
         self.files = {
             folder: {key_of(name): name for name in names}
             for folder, names in inventory.having(format.extension).items()

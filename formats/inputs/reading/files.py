@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any
 
 from shardwright.formats.images.check import IMAGE_EXTENSIONS
@@ -88,6 +89,11 @@ def read_text(url: str) -> str:
 
 def walk(root: str, folder: str) -> Iterator[str]:
     """The files below a folder, by their path below the root, without litter."""
+    return (inner + name for inner, names in walk_runs(root, folder) for name in names)
+
+
+def walk_runs(root: str, folder: str) -> Iterator[tuple[str, list[str]]]:
+    """The same, as runs of bare names after their folder's path below the root, which is empty or ends in a slash."""
 
     @lru_cache(maxsize=256)
     def is_passed_over(inner: str) -> bool:
@@ -99,10 +105,10 @@ def walk(root: str, folder: str) -> Iterator[str]:
         return is_litter(name) or name == "_work" or leads_back or is_passed_over(above)
 
     url = (root + folder).rstrip("/") or "/"
-    for found in store_for(url).walk(url):
-        inner, _, name = (below := found[len(root) :]).rpartition("/")
-        if name and not is_passed_over(inner) and not is_litter(name):
-            yield below
+    for found, names in store_for(url).walk_runs(url):
+        inner = found[len(root) :]
+        if not is_passed_over(inner[:-1]) and (names := list(filterfalse(is_litter, names))):
+            yield inner, names
 
 
 def json_elements(url: str, key: str | None = None) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from html import unescape
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
@@ -57,15 +58,20 @@ class VocReader:
             corners.append(box or _enclosing_box(element))
         size = root.find("size")
         stated = None if size is None else stated_size(size.findtext("width"), size.findtext("height"))
-        in_pixels = (
-            not corners or max(map(max, corners)) > 1 or all(x.is_integer() for box in corners for x in map(float, box))
+        in_pixels = any(edge > 1 for box in corners for edge in box) or all(
+            float(edge).is_integer() for box in corners for edge in box
         )
         set_boxes(sample, corners, stated, in_pixels=in_pixels)
-        sample.classes, sample.fields, sample.listed_fields = names, encode_fields(fields), sorted(fields)
-        sample.pixel_fields = [name for name in fields if name in _IN_PIXELS or is_pixel_name(name)] or None
+        sample.classes, sample.fields = names, encode_fields(fields)
+        sample.listed_fields, sample.pixel_fields = _listed_and_in_pixels(*fields)
 
     def describe_without_file(self, sample: SampleRow) -> None:
         reject(sample, Reason.UNLABELLED, "it has no XML file")
+
+
+@lru_cache(maxsize=256)
+def _listed_and_in_pixels(*names: str) -> tuple[list[str], list[str] | None]:
+    return sorted(names), [name for name in names if name in _IN_PIXELS or is_pixel_name(name)] or None
 
 
 def _parse(content: bytes) -> Element:
@@ -75,7 +81,8 @@ def _parse(content: bytes) -> Element:
     try:
         root = fromstring(content.lstrip())
     except (ParseError, ValueError, LookupError) as error:
-        raise BadAnnotation(f"its XML does not parse: {error}") from None
+        advice = " Save it as UTF-8." if "\ufffd" in preview_text(content) or "multi-byte" in str(error) else ""
+        raise BadAnnotation(f"its XML does not parse: {error}.{advice}") from None
     if root.tag.lower() != "annotation":
         raise BadAnnotation(f"its XML holds <{root.tag:.80}>, not <annotation>")
     return root
@@ -83,7 +90,7 @@ def _parse(content: bytes) -> Element:
 
 def _numbers(element: Element, tags: tuple[str, ...]) -> list[float]:
     try:
-        return [float(element.findtext(tag)) for tag in tags]  # type: ignore[arg-type]
+        return list(map(float, map(element.findtext, tags)))  # type: ignore[arg-type]
     except (TypeError, ValueError):
         raise BadLabel(f"its <{element.tag}> lacks a number for one of {', '.join(tags)}") from None
 
@@ -122,7 +129,8 @@ def _value(element: Element, depth: int = 0) -> Any:
     """As JSON would have it. A tag that is repeated gives a list."""
     if not len(element):
         text = (element.text or "").strip()
-        return text if not (number := _NUMBER.fullmatch(text)) else float(text) if number[2] else int(text)
+        number = text[-1:].isdigit() and _NUMBER.fullmatch(text)
+        return text if not number else float(text) if number[2] else int(text)
     if depth > MAX_JSON_DEPTH // 4:
         raise BadAnnotation("its XML is nested too deeply")
     children: dict[str, list[Any]] = {}

@@ -5,6 +5,9 @@ import pytest
 
 from shardwright.formats.inputs.errors import ImagesNotFound
 from shardwright.formats.inputs.paired import planning
+from shardwright.formats.inputs.paired.chunk import BadAnnotation
+from shardwright.formats.inputs.voc.annotation import VocReader
+from shardwright.formats.sample import SampleRow
 from shardwright.storage.errors import DataError, UsageError
 from tests.formats.inputs.files import put, put_images, put_mask, samples_in, unused_in
 from tests.formats.inputs.reading import plan_of, read_rows, rows_of
@@ -206,3 +209,10 @@ def test_files_without_an_extension(tmp_path):
 def test_corners_that_are_fractions(tmp_path):
     box = "<bndbox><xmin>0.1</xmin><ymin>0.2</ymin><xmax>0.5</xmax><ymax>1</ymax></bndbox>"
     assert only_row(tmp_path, xml(f"<name>cone</name>{box}"))["boxes"] == pytest.approx([0.1, 0.2, 0.5, 1])
+
+
+@pytest.mark.parametrize("declaration", ["", '<?xml version="1.0" encoding="GB2312"?>'])
+def test_another_encoding_is_named_as_the_cause(declaration):
+    content = (declaration + xml(f"<name>狗</name>{BOX}")).encode("gb2312")
+    with pytest.raises(BadAnnotation, match="Save it as UTF-8"):
+        VocReader().describe(SampleRow("", "", ""), content)

@@ -177,3 +177,10 @@ def test_coordinates_are_never_captions(tmp_path, line):
 def test_commas(tmp_path, line):
     put(put_images(tmp_path, "1.jpg") / "1.txt", line)
     assert read_rows(tmp_path)[0]["boxes"] == pytest.approx([0.4, 0.3, 0.6, 0.7])
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n", " \n", "\n\n"])
+@pytest.mark.parametrize("line", ["1 0.5 0.5 0.25 0.4", "01 .5 0.50 0.25 0.4", "1.  0.5 0.5 25e-2 0.4"])
+def test_every_spelling_of_the_numbers_gives_the_same_boxes(tmp_path, line, ending):
+    row = only_row(tmp_path, f"{line}{ending or chr(10)}{line}{ending}")
+    assert (row["classes"], row["boxes"]) == (["helmet"] * 2, pytest.approx([*BOX, *BOX]))
