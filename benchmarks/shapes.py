@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Every kind of input and the main options, on small images, where the cost per sample shows.
 
-    shapes.py [CASE ...] [--samples 200000]
+    shapes.py [CASE ...] [--samples 200000] [--through command,build,transforms]
 
-Prints microseconds a sample for whole builds. One that stands out from the others is worth a profile.
+Prints microseconds a sample for whole builds: by the command line, by build(), and by ReadDataset and WriteDataset.
+One that stands out from the others is worth a profile.
 """
 
 import argparse
@@ -11,11 +12,12 @@ import csv
 import io
 import json
 import os
+import sys
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import HOME, in_memory, require_samples, run, warm
+from measure import HERE, HOME, in_memory, require_samples, run, warm
 from PIL import Image
 from workloads import Jpegs, caption
 
@@ -26,11 +28,17 @@ CASES = {
     "csv": "$IN/plain.csv",
     "long-captions": "$IN/captions.jsonl --to tar",
     "coco-boxes": "$IN/coco.json --images $IN/tree",
+    "csv-boxes": "$IN/boxes.csv",
+    "masks": "$IN/masks.csv --to tar",
+    "label-lists": "$IN/lists.jsonl",
+    "regression": "$IN/plain.csv --label none --target score",
     "parquet": "$IN/images.parquet",
     "tar": "$IN/built --from tar --to tar",
     "tfrecord": "$IN/built --from tfrecord",
     "recordio": "$IN/built --from recordio --to recordio",
     "to-tar": "$IN/plain.csv --to tar",
+    "to-parquet": "$IN/plain.csv --to parquet",
+    "to-detection": "$IN/coco.json --images $IN/tree --features object-detection",
     "to-all": "$IN/plain.csv --to tfrecord,tar,recordio",
     "tiny-shards": "$IN/plain.csv --shard-size 100",
     "one-shard": "$IN/plain.csv --shards 1 --split none",
@@ -38,6 +46,12 @@ CASES = {
     "previous": "$IN/plain.csv --previous $IN/built",
     "copies": "$IN/twice.csv",
     "decode": "$IN/plain.csv --check decode",
+    "near-duplicates": "$IN/plain.csv --near-duplicates",
+}
+INTERFACES = {
+    "command": "shardwright build",
+    "build": f"{sys.executable} {HERE}/through_python.py build",
+    "transforms": f"{sys.executable} {HERE}/through_python.py transforms",
 }
 
 
@@ -54,9 +68,20 @@ def write_inputs(root, count):
             file.write_bytes(data)
     rows = [(f"tree/{path}", label, n // 9, round(n / count, 3)) for n, (path, label) in enumerate(zip(paths, labels))]
     twice = [(f"{'./' * (n % 2)}{rows[n // 2][0]}", *rows[n // 2][1:], f"id{n}") for n in range(count)]
-    for name, lines in (("plain", rows), ("twice", twice)):
+    boxes = [(rows[n // 3][0], f"thing {n % 80}", n % 9, 4, 30, 40) for n in range(3 * count)]
+    (root / "masks").mkdir()
+    for n in range(100):
+        Image.fromarray(np.tri(48, k=n % 40, dtype=np.uint8)).save(root / f"masks/{n}.png")
+    for name, header, lines in (
+        ("plain", "file label shop score", rows),
+        ("twice", "file label shop score id", twice),
+        ("boxes", "file label xmin ymin xmax ymax", boxes),
+        ("masks", "file mask", [(row[0], f"masks/{n % 100}.png") for n, row in enumerate(rows)]),
+    ):
         with open(root / f"{name}.csv", "w", newline="") as file:
-            csv.writer(file).writerows([("file", "label", "shop", "score", "id")[: len(lines[0])], *lines])
+            csv.writer(file).writerows([header.split(), *lines])
+    with open(root / "lists.jsonl", "w") as file:
+        file.writelines(json.dumps({"file": row[0], "labels": [row[1], f"tag {row[2] % 50}"]}) + "\n" for row in rows)
     texts = [" ".join(caption(chance) for _ in range(30)) for _ in range(100)]
     with open(root / "captions.jsonl", "w") as file:
         file.writelines(
@@ -88,15 +113,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--samples", type=int, default=200_000)
+    parser.add_argument("--through", type=lambda text: text.split(","), default=["command"])
     options = parser.parse_intermixed_args()
     root = HOME / f"shapes-{options.samples}"
     if not (root / "built" / "dataset.json").exists():
         write_inputs(root, options.samples)
     warm(root)
     for name in options.cases or CASES:
-        with in_memory() as out:
-            seconds, peak = run(f"shardwright build {CASES[name]} -o $OUT", watch_memory=True, IN=root, OUT=out)
-            require_samples(out, options.samples)
-        print(
-            f"{name}: {seconds:.1f} s, {seconds / options.samples * 1e6:.0f} µs each, {peak / 1e6:.0f} MB", flush=True
-        )
+        for interface in options.through:
+            with in_memory() as out:
+                command = f"{INTERFACES[interface]} {CASES[name]} --out $OUT"
+                seconds, peak = run(command, watch_memory=True, IN=root, OUT=out)
+                require_samples(out, options.samples)
+            each = seconds / options.samples * 1e6
+            print(f"{name}, {interface}: {seconds:.1f} s, {each:.0f} µs each, {peak / 1e6:.0f} MB", flush=True)

@@ -58,7 +58,7 @@ def improve(entries: Entries, splits: Numbers, counts: Numbers, goal: Goal, draw
             sizes, places = _entries_of(units, bounds)
             some = Entries(np.repeat(np.arange(len(units)), sizes), entries.features[places], entries.amounts[places])
             search = _Search(some, splits[units], counts, goal)
-        moved = search.sweep(keyed(draws[units], "round", number), heat / gaps[units])
+        moved = search.sweep(keyed(draws[units], "round", number), heat / gaps[units].astype(float))
         splits[units] = search.splits
         if (cost := _cost(counts, goal)) < lowest:
             best, lowest = splits.copy(), cost
