@@ -52,12 +52,18 @@ class Picture(NamedTuple):
 @contextmanager
 def opened(data: bytes) -> Iterator[Image.Image]:
     """Open an image, turning whatever goes wrong with it inside the block into BadImage."""
+    with as_bad_image(data), warnings.catch_warnings(action="ignore"):
+        image = Image.open(io.BytesIO(data), formats=_READABLE)
+        if image.width * image.height > MAX_IMAGE_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
+
+
+@contextmanager
+def as_bad_image(data: bytes) -> Iterator[None]:
+    """Whatever goes wrong inside the block is put down to this image."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(data), formats=_READABLE)
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        yield
     except Image.DecompressionBombError:
         raise BadImage(Reason.TOO_LARGE, f"it has more than the limit of {MAX_IMAGE_PIXELS:,} pixels") from None
     except UnidentifiedImageError:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from shardwright.formats.images import decoding, png
-from shardwright.formats.images.headers import BadImage, Size
+from shardwright.formats.images.headers import BadImage, Size, png_size
 from shardwright.formats.images.lossless import Pixels, read_pixels
 from shardwright.formats.images.mask_layouts import with_palette
 from shardwright.formats.sample import Reason
@@ -19,7 +19,8 @@ def stored_mask(data: bytes, orientation: int, size: Size, *, has_tag: bool) -> 
     """The mask turned and then brought to that size; the very bytes where they will do. Raises BadImage."""
     header = None
     if data.startswith(png.START):
-        with decoding.opened(data):
+        with decoding.as_bad_image(data):
+            png_size(data, len(data))
             png.check_structure(data)
         data, header = with_palette(data), png.header_of(data)
     pixels = read_pixels(data)
@@ -47,6 +48,6 @@ def widened(data: bytes, layout: str) -> bytes:
 
 def mask_values(data: bytes, size: Size) -> NDArray[Any]:
     """A stored mask's ids or colours, at that size. Raises BadImage."""
-    with decoding.opened(data):
+    with decoding.as_bad_image(data):
         list(png.chunks_of(data))  # Tar has no checksum of its own.
     return np.array(read_pixels(data).sampled(size).image)

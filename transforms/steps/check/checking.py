@@ -4,7 +4,6 @@ Pillow and the code that uses it are imported where they are needed. They take 4
 of class labels never get there.
 """
 
-import shutil
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from shardwright.formats.images.headers import START_OF_SCAN, BadImage, Header, 
 from shardwright.formats.sample import Reason
 from shardwright.formats.scratch_file import NAME_PATTERN, ScratchFile
 from shardwright.storage import WHOLE_FILE, Ends, paths
+from shardwright.storage.local.capacity import free_disk
 from shardwright.storage.local.irregular import why_no_file
 from shardwright.transforms.steps.batch import Batch, pack
 from shardwright.transforms.steps.check.frames import Findings, Waiting, sum_findings
@@ -55,7 +55,7 @@ def checking_step(settings: Settings) -> Step:
 def batch_check(settings: Settings, reuse: Reuse) -> Step:
     # Images fetched from an object store may fill a tenth of the free disk, to save fetching them twice.
     scratch = settings.scratch_folder
-    keep_free = None if paths.is_remote(scratch) else _free_bytes(scratch) * 9 // 10
+    keep_free = None if paths.is_remote(scratch) else free_disk(scratch) * 9 // 10
     return partial(check_batch, settings=settings, keep_free=keep_free, reuse=reuse)
 
 
@@ -76,7 +76,7 @@ def check_batch(
     elif settings.decodes:
         to_fit = columns.live(rows)
     else:
-        has_room = keep_free is not None and _free_bytes(settings.scratch_folder) > keep_free
+        has_room = keep_free is not None and free_disk(settings.scratch_folder) > keep_free
         with _scratch_file(settings, reuse) as copies:
             wanted = headers if to_measure.any() else None
             rows = _check_each_file_once(rows, copies if has_room else None, wanted, versions)
@@ -159,7 +159,7 @@ def _with_final_reasons(rows: pa.Table) -> pa.Table:
 def _with_fitting_boxes(
     rows: pa.Table, headers: dict[str, Header], among: columns.Mask
 ) -> tuple[pa.Table, columns.Mask]:
-    """Finds the images whose rows need nothing done, as most do, without going row by row."""
+    """Finds the images whose boxes need at most scaling, as most do, without going row by row."""
     files, urls = columns.coded(rows["path"])
     found = [
         header.stored if header and header.orientation == 1 else (-1, -1)
@@ -168,23 +168,23 @@ def _with_fitting_boxes(
     sizes = np.array([*found, (-1, -1)])[files]
     stated = np.stack([columns.numbers(rows[name]) for name in ("stated_width", "stated_height")], axis=1)
     has_size = stated.all(axis=1)
-    fits = np.where(has_size, (stated == sizes).all(axis=1), (sizes[:, 0] > 0) & ~columns.mask(rows["boxes_in_pixels"]))
+    fits = np.where(has_size, (stated == sizes).all(axis=1), sizes[:, 0] > 0)
+    in_pixels = columns.mask(rows["boxes_in_pixels"]) & ~has_size
     boxes = columns.flat(rows["boxes"])
-    starts, ends = columns.numbers(boxes.flatten()).reshape(-1, 2, 2).transpose(1, 0, 2)
-    is_sound = ((starts >= 0) & (starts < ends) & (ends <= 1)).all(axis=1)
-    fits[columns.numbers(pc.list_parent_indices(boxes))[::4][~is_sound]] = False
+    owners, scales = columns.owners(boxes)[::4], np.where(in_pixels[:, None], 1 / sizes, 1)
+    corners = columns.numbers(boxes.flatten()).reshape(-1, 2, 2) * scales[owners, None]
+    starts, ends = corners.transpose(1, 0, 2)
+    fits[owners[~((starts >= 0) & (starts < ends) & (ends <= 1)).all(axis=1)]] = False
     fits &= ~np.isin(files, files[~fits | columns.present(rows["pictures"])])
     fits &= among
+    if (scaled := fits & in_pixels & columns.present(boxes)).any():
+        offsets = np.append(0, columns.lengths(boxes)[scaled].cumsum())
+        edges = corners[scaled[owners]].ravel().astype(np.float32)
+        rows = columns.update(rows, scaled, boxes=pa.ListArray.from_arrays(offsets, edges))
     facts = {size: encode_checked(Checked(Header(size, 1))) for size in set(found)}
     rows = columns.update(rows, fits, checked=pa.array(map(facts.get, found), pa.binary()).take(files[fits]))
     stating = fits & has_size
     return columns.update(rows, stating, box_aspect=stated[stating, 0] / stated[stating, 1]), fits
-
-
-def _free_bytes(folder: str) -> int:
-    while storage.LOCAL.stat(folder) is None:
-        folder = paths.parent(folder)
-    return shutil.disk_usage(folder).free
 
 
 def _check_each_file_once(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,6 +17,7 @@ from shardwright.storage.errors import DataError, UsageError
 from shardwright.transforms.steps.batch import Batch, pack
 from shardwright.transforms.steps.read.sample import Box, ByteRange, Label, Origin, Picture, Reject, Sample
 from shardwright.transforms.steps.rows import columns, stage_columns
+from shardwright.transforms.steps.rows.hashing import hash_rows
 from shardwright.transforms.steps.rows.labels import mentions
 from shardwright.transforms.steps.settings import Settings
 
@@ -47,7 +49,10 @@ def account_of(batch: Batch) -> Iterator[Account]:
     rows = batch.table()
     keys = list(zip(*(pc.fill_null(rows[name], "").to_pylist() for name in ("given_split", "reason"))))
     examples = {}
-    for row in columns.select(rows, ~columns.live(rows)).sort_by([("position", "descending")]).to_pylist():
+    rejects = columns.select(rows, ~columns.live(rows))
+    kinds = hash_rows([rejects["given_split"], rejects["reason"]])
+    firsts = np.unique(columns.best_of_each(kinds, columns.numbers(rejects["position"])))
+    for row in rejects.take(firsts).to_pylist():
         text = f"{row['source']}, {row['place']}: {row['detail']}"
         examples[row["given_split"] or _NO_SPLIT, row["reason"]] = row["position"], text
     yield Account(Counter(keys), examples)
