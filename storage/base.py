@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
+from itertools import groupby, islice
 from typing import BinaryIO, NamedTuple, Protocol
 
 from shardwright.storage.versions import Versions, record_file, record_files
@@ -83,6 +84,12 @@ class Store(ABC):
     def sizes(self, url: str) -> dict[str, int]:
         """The size of each file that walk gives."""
         return {file: entry.size if (entry := self.stat(file)) else 0 for file in self.walk(url)}
+
+    def walk_runs(self, url: str) -> Iterator[tuple[str, list[str]]]:
+        """The same files, as runs of bare names after their folder, which ends in a slash and may come again."""
+        for folder, urls in groupby(self.walk(url), lambda found: found[: found.rfind("/") + 1]):
+            while names := [found[len(folder) :] for found in islice(urls, 1000)]:
+                yield folder, names
 
     @abstractmethod
     def read(self, url: str, offset: int = 0, length: int | None = None) -> bytes:
