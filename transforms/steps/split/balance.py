@@ -70,7 +70,7 @@ def improve(entries: Entries, splits: Numbers, counts: Numbers, goal: Goal, draw
 def _rounds_between_turns(entries: Entries, bounds: Numbers) -> Hashes:
     """For each unit. A round needs only some of those that have no rare feature."""
     rarest = np.minimum.reduceat(np.bincount(entries.features)[entries.features], bounds[:-1])
-    gaps = np.maximum(rarest // _UNITS_OF_A_FEATURE, 1).astype(np.uint64)
+    gaps: Hashes = np.maximum(rarest // _UNITS_OF_A_FEATURE, 1).astype(np.uint64)
     # With many rare features turns would save little, and leave too few units to put the splits' sizes right.
     return gaps if len(gaps) > _LARGE_POOL and _entries_a_round(bounds, gaps) < bounds[-1] // 6 else np.ones_like(gaps)
 
