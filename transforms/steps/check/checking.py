@@ -230,7 +230,7 @@ def _check_files(
             if not isinstance(seen, bytes):
                 raise BadImage(Reason.MISSING, why_no_file(url))
             size = len(seen)
-            image_format = format_of(seen)
+            image_format = format_by_ends(seen, seen, size) or format_of(seen)
             if headers is not None and (header := plain_header(seen, size)):
                 headers[url] = header
             found.append((image_format, size, sketch_of(seen, seen, size), fingerprint_of(seen), 0))
