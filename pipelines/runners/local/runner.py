@@ -25,6 +25,7 @@ from shardwright.pipelines.runners.local.beam_patches import patched_beam
 from shardwright.pipelines.runners.local.pool import LocalPool
 from shardwright.transforms.failures import marked_error
 from shardwright.transforms.map_work import Executor, routed
+from shardwright.transforms.steps.batch import Batch
 from shardwright.transforms.steps.rows.work import Step
 
 #: As a reader of spill files, it stands for any transform whose end the runner does not see.
@@ -119,6 +120,9 @@ class _RunInPool(beam.DoFn):  # type: ignore[misc]
         self._sides = sides
 
     def finish_bundle(self) -> Iterator[Any]:
+        if self._grouped:
+            # A large group that came last would leave the other workers idle. Similar ones keep their order.
+            self._items.sort(key=lambda item: -(sum(x.weight for x in item[1] if isinstance(x, Batch)) // 4096))
         outputs = _runners[self._runner].map(self.number, self._items, self._sides)
         yield from routed(outputs, GlobalWindows.windowed_value)
 
