@@ -34,6 +34,8 @@ _FARTHEST_EDGE = 2
 _NOT_CARRIED = (None,) * len(CARRIED)
 _SINGLE, _LIST, _BOXES = LabelKind.SINGLE.value, LabelKind.LIST.value, LabelKind.BOXES.value
 _BYTES = (bytes, bytearray, memoryview)
+# For each edge of a box. Asking for Real alone takes ten times as long.
+_NUMBERS = [(float, Real)] * 4
 
 
 class _Bad(ValueError):
@@ -222,7 +224,7 @@ def _label(value: Any) -> str | int:
 
 
 def _box(box: Any) -> tuple[Any, ...]:
-    if not isinstance(box, tuple | list) or len(box) != 5 or not all(isinstance(edge, Real) for edge in box[1:]):
+    if not isinstance(box, tuple | list) or len(box) != 5 or not all(map(isinstance, box[1:], _NUMBERS)):
         raise BadLabel("one of its boxes is not Box(label, xmin, ymin, xmax, ymax)")
     edges = tuple(map(float, box[1:]))
     if not all(abs(edge) < _FARTHEST_EDGE for edge in edges):
