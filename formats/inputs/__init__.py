@@ -33,7 +33,7 @@ INPUT_KINDS = {
     "export": InputKind("labelling tool export", options=(*_OF_FILES, *_OF_FIELDS, "image_field", "annotator")),
     "coco": InputKind("COCO annotations", options=(*_OF_FILES, "label")),
     "voc": InputKind("Pascal VOC", options=_OF_FILES, takes_folders=True),
-    "yolo": InputKind("YOLO", options=_OF_FILES, takes_folders=True),
+    "yolo": InputKind("YOLO", options=(*_OF_FILES, "box_format"), takes_folders=True),
     "table": InputKind("table", options=(*_OF_FILES, *_OF_RECORDS, *_OF_COLUMNS)),
     "folder": InputKind("image folder", options=("masks",)),
 }

@@ -21,6 +21,7 @@ from shardwright.formats.inputs.masks.find import NO_MASKS, add_masks
 from shardwright.formats.inputs.reading.files import extension_of, is_folder, is_image_name, printable
 from shardwright.formats.inputs.reading.unused import report_unused
 from shardwright.formats.inputs.reading.versions import pin_versions
+from shardwright.formats.inputs.table.box_formats import BOX_FORMATS
 from shardwright.formats.split_names import TRAIN, split_of_file, split_of_folder, told_apart
 from shardwright.storage import Entry, paths
 from shardwright.storage.errors import UsageError
@@ -33,6 +34,8 @@ def discover(locations: Sequence[str], options: ReadOptions) -> ReadPlan:
     """Plan the reading of files, folders and patterns. Raises UsageError where they leave a choice open."""
     if options.kind and options.kind not in INPUT_KINDS:
         raise UsageError(f"--from {options.kind}: the kinds of input are {', '.join(INPUT_KINDS)}.")
+    if options.box_format not in (None, *BOX_FORMATS):
+        raise UsageError(f"--box-format {options.box_format}: choose among {', '.join(BOX_FORMATS)}.")
     if not locations:
         raise UsageError("Give at least one input: a file, a folder or a pattern.")
     for option, folder in (("--images", options.images), ("--masks", options.masks != NO_MASKS and options.masks)):

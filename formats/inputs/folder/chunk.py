@@ -8,6 +8,7 @@ from itertools import groupby
 
 from shardwright.formats.images.check import record_check
 from shardwright.formats.inputs import labels
+from shardwright.formats.inputs.folder.coordinates import holds_coordinates, refuse_unread_boxes
 from shardwright.formats.inputs.folder.roles import FolderRoles
 from shardwright.formats.inputs.reading.files import is_picture_name, printable, stem_of, walk
 from shardwright.formats.inputs.reading.unused import NOT_READ, holds_no_data
@@ -23,21 +24,10 @@ from shardwright.storage.local.irregular import why_no_file
 _DOCUMENT = re.compile(r"readme|licen[sc]e|copying|notice|makefile|_.*", re.IGNORECASE)
 _BATCH = 4096
 _SINGLE = LabelKind.SINGLE.value
-_COUNT_LINE = re.compile(rb"\A\d+\s*\n")
-_NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
 
 def is_input(name: str) -> bool:
     return is_picture_name(name) if "." in name else not _DOCUMENT.fullmatch(name)
-
-
-def holds_coordinates(text: bytes) -> bool:
-    """Boxes and polygons, in any format, have four or more numbers on a line and few words. Captions do not."""
-    # BBox-Label-Tool puts the number of boxes on a line of its own.
-    words = _COUNT_LINE.sub(b"", text[:256].lstrip()).partition(b"\n")[0].replace(b",", b" ").split()
-    if len(words) < 4 or not (words[2][-1:].isdigit() and words[3][-1:].isdigit()):
-        return False
-    return sum(_NUMBER.fullmatch(word) is not None for word in words) >= max(4, len(words) - 2)
 
 
 def image_sample(root: str, name: str, source: str, split: str | None, scratch: ScratchFile) -> SampleRow:
@@ -79,6 +69,8 @@ class FolderChunk:
                 if self.unsurveyed:
                     self._refuse_tables(folder, names)
                 yield from self._samples(images, others, scratch)
+                if others and not (self.plain or self.downloaded):
+                    refuse_unread_boxes(self.root + folder, (name[len(folder) :] for name in others), images)
                 unused = (name for name in sorted(others) if not holds_no_data(paths.name(name)))
                 yield from (unused_file(printable(self.root + name), NOT_READ) for name in unused)
 

@@ -7,6 +7,7 @@ from itertools import product
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions, ReadPlan
 from shardwright.formats.inputs.folder.chunk import FolderChunk
+from shardwright.formats.inputs.folder.coordinates import refuse_unread_boxes
 from shardwright.formats.inputs.folder.listed_labels import ChunkWithLists, find_label_lists
 from shardwright.formats.inputs.folder.side_files import (
     ChunkWithSplits,
@@ -57,6 +58,9 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
         result.notes += _settle_classes(trees, has_masks=bool(masks.sources))
         result.label_field = options.label if any(tree.downloaded for tree in trees) else None
     others = {url for tree in trees if not tree.downloaded for url in tree.others if not holds_no_data(paths.name(url))}
+    wants_labels = not (options.kind or options.label == NO_LABEL or masks.sources)
+    for tree in trees if wants_labels else ():
+        refuse_unread_boxes(tree.root, (x[len(tree.root) :] for x in tree.others if x in others), tree.some_images)
     selection = None
     if not options.kind and not any(tree.split or tree.split_folders for tree in trees):
         needs_labels = options.label != NO_LABEL and not (
@@ -70,7 +74,7 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
         else:
             refuse_unread_splits(trees, others)
     lists: dict[str, str] = {}
-    if not (options.kind or options.label == NO_LABEL or masks.sources):
+    if wants_labels:
         lists, missing = find_label_lists(trees, others)
         others -= set(lists.values())
         result.locations += lists.values()

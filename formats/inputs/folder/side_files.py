@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from shardwright.formats.inputs.base import Chunk, InputFile
+from shardwright.formats.inputs.folder.coordinates import ANNOTATION_NAME
 from shardwright.formats.inputs.folder.tree import Tree
 from shardwright.formats.inputs.masks.attach import samples_of
 from shardwright.formats.inputs.paired.gather import gather
@@ -23,9 +24,6 @@ from shardwright.storage import paths
 from shardwright.storage.errors import UsageError
 
 _FILES_TRIED, _CHANCE_MATCHES, _SHORTEST_ID = 32, 3, 4
-_ANNOTATION_NAME = re.compile(
-    r"anno|label|ground.?truth|b?box|(?<![a-z])gt(?![a-z])|caption|landmark|question", re.IGNORECASE
-)
 _SPLITS_NAME = re.compile(r"train.?(val.?)?test|(?<![a-z])(splits?|partitions?|folds?)(?![a-z])", re.IGNORECASE)
 _DATA = ("txt", "xml", "json", "jsonl", "csv", "tsv", "mat", "npy", "npz", "pkl", "h5", "xls", "xlsx", "pts", "odgt")
 
@@ -106,11 +104,11 @@ def refuse_unread_annotations(trees: Sequence[Tree], others: set[str]) -> None:
         for url, text in zip(tried, map(preview_text, read_heads(tried))):
             is_evident = (
                 (is_for_each and key_of(paths.name(url)) in keys)
-                or _ANNOTATION_NAME.search(url[len(tree.root) :])
+                or ANNOTATION_NAME.search(url[len(tree.root) :])
                 or any(name in text for name in tree.some_images[:_FILES_TRIED])
                 or _mentions(text, keys)
             )
-            if is_evident and text.strip() and extension_of(url) in ("", *_DATA):
+            if is_evident and text.strip() and extension_of(url) in ("", "caption", *_DATA):
                 raise _unread(url, "describe the images")
 
 

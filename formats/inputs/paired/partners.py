@@ -13,7 +13,7 @@ from shardwright.storage import paths
 
 _IMAGE_WORDS = "images?|imgs?|jpe?g|png|photos?|pictures|frames|raw|rgb|originals?|inputs?|leftimg"
 MASK_WORDS = (
-    "masks?|labels?|annotations?|annots?|anns?|segmentations?|segs?|trimaps?|gt|ground|truths?|manual|mattes?|targets?"
+    "masks?|labels?|annotations?|annot?s?|anns?|segmentations?|segs?|trimaps?|gt|ground|truths?|manual|mattes?|targets?"
 )
 _ROLE = re.compile(
     f"{_IMAGE_WORDS}|{MASK_WORDS}|xmls?|txts?|yolo|voc|pascal|b?boxes|class|object|fine|coarse|dir|data|all|files"

@@ -93,9 +93,10 @@ def _assign_all_but_the_label(draft: _Draft, options: ReadOptions) -> None:
     if boxes:
         refuse_rotated_boxes(group.where, free | nested, options)
     free |= reserved
-    draft.free = free = {name: free[name] for name in draft.columns if name in free} | nested
+    holder = boxes and boxes.nesting and boxes.nesting.holder  # Its objects may have a key of the same name.
+    draft.free = free = {name: free[name] for name in draft.columns if name in free and name != holder} | nested
     if boxes:
-        draft.take(*boxes.columns, boxes.nesting.holder if boxes.nesting else None, *boxes.size * boxes.in_pixels)
+        draft.take(*boxes.columns, *boxes.size * boxes.in_pixels)
     texts = {name: column for name, column in free.items() if name not in reserved or options.caption_field}
     captions = tuple(_caption_columns(texts, options))
     draft.take(*captions, *options.drop_fields)
@@ -116,11 +117,13 @@ def _caption_columns(free: Mapping[str, Column], options: ReadOptions) -> list[s
     if options.caption_field:
         return list(filter(None, [names.column_called(free, options.caption_field)]))
     texts = [name for name, column in free.items() if all(isinstance(item, str) for item in column.items)]
+    prose = [x for x in texts if (names.is_unnamed(x) or names.fits(names.CAPTION, x)) and is_prose(free[x])]
     possible = (free[name] for name in names.named(texts, *names.POSSIBLE_CAPTIONS))
     return (
         names.named(texts, *names.CAPTIONS)[:1]
         or [name for name in texts if names.fits(names.NUMBERED_CAPTION, name)]
-        or [name for name in texts if names.is_unnamed(name) and is_prose(free[name])][:1]
+        or [name for name in prose if names.is_unnamed(name)][:1]
+        or prose * (len(prose) == 1)
         or [x.name for x in possible if not x.is_numeric and 2 * x.distinct > np.count_nonzero(x.hashes)][:1]
     )
 

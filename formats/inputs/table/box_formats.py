@@ -36,6 +36,10 @@ _NAMED_BOXES = (
     ((_LEFT, _TOP, "w|width", "h|height"), ("xywh",)),
     (("x", "y", "w|width", "h|height"), ("xywh", "cxcywh")),
     (("x", "y", _RIGHT, _BOTTOM), ("xyxy",)),
+    (("bx", "by", "bw", "bh"), ("xywh", "cxcywh")),
+    (("colmin|mincol", "rowmin|minrow", "colmax|maxcol", "rowmax|maxrow"), ("xyxy",)),
+    (("l", "t", "r", "b"), ("xyxy",)),
+    *((tuple(f"b?box{first + at}" for at in range(4)), tuple(BOX_FORMATS)) for first in (0, 1)),
 )
 _PREFIX = r"(bbox|box|box2d|bb|boundingbox|bndbox|roi|rect|object|obj)?"
 _SUFFIX = r"(px|norm|normali[sz]ed|rel)?"

@@ -6,15 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from shardwright.formats.inputs.base import ReadOptions
-from shardwright.formats.inputs.labels import BadLabel, as_integer, is_gap, plain_name
+from shardwright.formats.inputs.labels import BadLabel, as_integer, is_gap, is_label_name, plain_name
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.box_formats import BOX_FORMATS, fitting_formats, named_box
-from shardwright.formats.inputs.table.nested import Nesting, is_box, objects_in, parsed
+from shardwright.formats.inputs.table.nested import Nesting, is_box, items_in, objects_in, parsed
 from shardwright.formats.inputs.table.profile import Column, Profile, is_number, number_of
-from shardwright.formats.inputs.table.source import Row
+from shardwright.formats.inputs.table.source import Row, names_image
 from shardwright.storage.errors import UsageError
 
 Size = tuple[float, float]
@@ -28,6 +29,8 @@ _SIZES = [
 ]
 # 64.000 is more likely 64 with three decimals.
 _THOUSANDS = re.compile(r"[1-9][.,]\d{3}|[1-9]\d[.,](?!000)\d{3}")
+_LONE_NUMBER = re.compile(r"(?<![a-z\d.-])\d+(\.\d+)?(?![a-z\d-])", re.IGNORECASE)
+_AFFIXED = (re.compile(r"(?P<affix>[^_]+)_(?P<side>.+)"), re.compile(r"(?P<side>.+?)(?P<affix>_[^_]+|\d+)"))
 _LARGEST_FRACTION = 1.5
 _MEASURED_ROWS = 200
 _NO_OBJECTS = ("crop", "image", "img", "tile", "patch", "window")
@@ -88,8 +91,6 @@ def find_boxes(
     where: str, free: Mapping[str, Column], examples: Sequence[Row], options: ReadOptions, measure: Measure
 ) -> tuple[BoxRole | None, dict[str, Column]]:
     """With the role, the keys of any nested objects as columns. Raises UsageError where a choice is open."""
-    if options.box_format not in (None, *BOX_FORMATS):
-        raise UsageError(f"--box-format {options.box_format}: choose among {', '.join(BOX_FORMATS)}.")
     if len(options.box_columns) not in (0, 1, 4):
         raise UsageError("--box-columns takes four columns, or one that holds four numbers, or none.")
     if options.box_columns == (names.NONE,) or not (found := _box_columns(where, free, examples, options)):
@@ -126,9 +127,9 @@ def _box_columns(
     given = [names.column_called(free, name) or name for name in options.box_columns]
     filled = [name for name, column in free.items() if column.filled]
     four = (tuple(given), tuple(BOX_FORMATS)) if given[3:] else None if given else named_box(filled)
-    four = four or (None if given else _prefixed_box(where, filled))
+    four = four or (None if given else _affixed_box(where, filled))
     if four and set(four[0]) <= free.keys():
-        by_name = named_box(four[0]) or _prefixed_box(where, four[0])
+        by_name = named_box(four[0]) or _affixed_box(where, four[0])
         in_lists = any(isinstance(parsed(value), list) for value in free[four[0][0]].values if str(value)[:1] == "[")
         nesting = _nesting(None, four[0][0], free, examples) if in_lists else None
         return BoxRole(four[0], nesting), by_name[1] if by_name and by_name[0] == four[0] else four[1]
@@ -141,29 +142,37 @@ def _box_columns(
     if cells:
         return cells.popitem()[1]
     for name in holders:
-        is_meant = name in given if given else names.fits(names.BOX, name)
+        is_meant = name in given if given else names.fits(names.BOX, name) or _has_longer_boxes(free[name])
         if is_meant and any(map(_is_structure, free[name].values)):
             example = next(filter(_is_structure, free[name].values))
             raise UsageError(f"{where}: {name} holds values such as {example!s:.80}, not four numbers a box.\n{_LEAVE}")
     return None if given else _unnamed_box(where, free, options)
 
 
-def _prefixed_box(where: str, columns: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-    """face_x, face_y, face_w and face_h."""
-    by_prefix: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in columns:
-        prefix, _, side = plain_name(name).partition("_")
-        if side and prefix not in _NO_OBJECTS:
-            by_prefix[prefix][side] = name
-    found = [(tuple(map(own.__getitem__, box[0])), box[1]) for own in by_prefix.values() if (box := named_box(own))]
+def _affixed_box(where: str, columns: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    """face_x, face_y, face_w and face_h; or xmin_face, xmin1 and so on."""
+    by_affix: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, pattern in product(columns, _AFFIXED):
+        if (parts := pattern.fullmatch(plain_name(name))) and parts["affix"].strip("_") not in _NO_OBJECTS:
+            by_affix[parts["affix"]][parts["side"]] = name
+    found = [(tuple(map(own.__getitem__, box[0])), box[1]) for own in by_affix.values() if (box := named_box(own))]
     if len(found) > 1:
         choices = "".join(f"\n  --box-columns {','.join(four)}" for four, _ in found)
         raise UsageError(f"{where}: several sets of columns hold boxes. Choose one:{choices}\n{_LEAVE}")
     return next(iter(found), None)
 
 
+def _has_longer_boxes(column: Column) -> bool:
+    """Such as [[8, 6, 40, 30, 2]], where the class or a score may come first or last."""
+    cells = map(parsed, column.values[:64] if names.fits(names.PLACE, column.name) else ())
+    items = [item for cell in cells if isinstance(cell, list) for item in cell]
+    return bool(items) and all(isinstance(item, list) and len(item) in (5, 6) for item in items)
+
+
 def _is_structure(value: Any) -> bool:
-    return isinstance(opened := parsed(value), list | dict) and bool(opened)
+    if isinstance(opened := parsed(value), str):
+        return len(_LONE_NUMBER.findall(opened)) >= 4 and "/" not in opened and not names_image(opened)
+    return isinstance(opened, list | dict) and bool(opened)
 
 
 def _box_cell(
@@ -202,17 +211,30 @@ def _nesting(holder: str | None, anchor: str, free: Mapping[str, Column], exampl
     for row in examples:
         with suppress(BadLabel):
             counted.append((row, len(objects_in(anchor, row.get(anchor))) if holder else _length(row.get(anchor))))
-    lists = tuple(
-        name
+    lists = {
+        name: separator
         for name, column in free.items()
-        if name != holder and any(isinstance(parsed(value), list) for value in column.values[:64])
-        if 10 * sum(_length(row.get(name)) != count for row, count in counted) <= len(counted)
-    )
+        for separator in (_separators(column) if name != holder else ())
+        if _are_in_step([(_length(row.get(name), separator), count) for row, count in counted], separator)
+    }
     return Nesting(holder, lists, frozenset({key for row in examples for key in row} - {holder or ""}))
 
 
-def _length(cell: Any) -> int:
-    return 0 if is_gap(cell) else len(items) if isinstance(items := parsed(cell), list | tuple) else -1
+def _are_in_step(lengths: Sequence[tuple[int, int]], separator: str | None) -> bool:
+    """One word for one box says nothing about a separator."""
+    telling = [pair for pair in lengths if not separator or max(pair) > 1]
+    return 10 * sum(items != boxes for items, boxes in telling) <= len(telling) and bool(telling or not separator)
+
+
+def _separators(column: Column) -> list[str | None]:
+    """The ways to read its cells as lists. Labels may be plain text: cat;dog."""
+    texts = [x for x in column.values if is_label_name(column.name) and type(x) is str and x[:1] not in "[("]
+    found: list[str | None] = [separator for separator in " ,|;" if any(separator in text for text in texts)]
+    return found or [None] * any(isinstance(parsed(value), list) for value in column.values[:64])
+
+
+def _length(cell: Any, separator: str | None = None) -> int:
+    return len(items) if isinstance(items := items_in(cell, separator), list | tuple) else -1
 
 
 def _unnamed_box(where: str, free: Mapping[str, Column], options: ReadOptions) -> tuple[BoxRole, Sequence[str]] | None:
@@ -293,4 +315,5 @@ def _format_of(
     shown = ", ".join(f"{number:g}" for number in boxes[0][1])
     finding = "can be read in more than one way" if fitting else "do not fit their images as their names suggest"
     choices = "".join(f"\n  --box-format {name}: {BOX_FORMATS[name].meaning}" for name in fitting or BOX_FORMATS)
+    choices += "" if fitting else "\n  --box-columns A,B,C,D: other columns, or these in another order"
     raise UsageError(f"{where}: the boxes in {', '.join(role.columns)}, such as {shown}, {finding}.{choices}\n{_LEAVE}")

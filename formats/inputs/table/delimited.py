@@ -13,6 +13,7 @@ from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.labels import as_integer
 from shardwright.formats.inputs.reading.lines import Block, LineRange
 from shardwright.formats.inputs.table import names
+from shardwright.formats.inputs.table.nested import has_coordinates
 from shardwright.formats.inputs.table.source import Columns, Record, Section, Table, by_lines, names_image, rows_in
 from shardwright.formats.limits import MAX_LINE_BYTES
 from shardwright.formats.text import preview_text
@@ -33,7 +34,7 @@ class Dialect:
     delimiter: str
     #: A quoted cell may go on in the next line. Otherwise a quote that does not close is part of the text.
     multiline: bool = True
-    #: Only the first space separates, as in "1.jpg golden retriever".
+    #: Only the first delimiter separates, as in "1.jpg golden retriever" and "1.jpg,cat,dog".
     has_two_cells: bool = False
 
     def rows(self, blocks: Iterable[Block], url: str) -> Iterator[_Row]:
@@ -81,7 +82,7 @@ class Dialect:
 
     def _cells(self, text: str) -> list[str]:
         if self.has_two_cells:
-            return text.split(maxsplit=1)
+            return text.split(self.delimiter.strip(" ") or None, 1)
         if '"' in text:
             with suppress(csv.Error):
                 return next(self._reader([text]))
@@ -189,6 +190,8 @@ def _leaves_quote_open(block: Block) -> bool:
 
 def _usual_width(rows: Sequence[list[str]]) -> tuple[int, float]:
     """The commonest number of cells, and the share of rows that have it."""
+    if any(cells[1:] and names_image(cells[0]) for cells in rows[:_LOOKED_AT]):  # Backgrounds may be a name alone.
+        rows = [cells for cells in rows if cells[1:] or not names_image(cells[0])]
     width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(0, 0))
     return width, count / max(len(rows), 1)
 
@@ -219,7 +222,24 @@ def _dialect(file: InputFile, head: Block) -> tuple[Dialect, int]:
     lines = [cells for _, _, cells in _without_comments(Dialect(" ", False).rows_until_fault(top, file.url))]
     if (best.delimiter == " " or not best_score[0]) and _are_names_and_text(lines, must_be_files=best.delimiter != " "):
         return Dialect(" ", multiline=False, has_two_cells=True), -1
+    rows = [cells for _, _, cells in best.rows_until_fault(top, file.url)]
+    if best.delimiter == "," and b'"' not in top.data and _are_names_and_lists(rows):
+        return Dialect(",", multiline=False, has_two_cells=True), -1
     return best, -1
+
+
+def _are_names_and_lists(rows: Sequence[list[str]]) -> bool:
+    """Whether rows without a header differ in length because each lists its labels, or has commas in its caption."""
+    if len({len(cells) for cells in rows if cells[1:]}) < 2 or not all(names_image(cells[0]) for cells in rows):
+        return False
+    if any(map(has_coordinates, (" ".join(["box", *cells[1:]]) for cells in rows))):
+        return False
+    first = [cells[1] for cells in rows if cells[1:]]
+    is_prose = _usual_width(rows)[0] == 2 and sum(cell.count(" ") for cell in first) >= 3 * len(first)
+    later = [cell for cells in rows for cell in cells[2:] if cell]
+    # Flags and grades recur from column to column too, but also within a row.
+    are_sets = all(len(set(cells)) == len(cells) for cells in rows)
+    return is_prose or (are_sets and 3 * sum(cell in first for cell in later) >= len(later) > 0)
 
 
 def _start_with_ids(rows: Sequence[list[str]]) -> bool:

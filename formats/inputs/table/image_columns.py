@@ -193,7 +193,7 @@ def _locate(tables: Sequence[Table], image: str, column: Column, options: ReadOp
     # A table of local images may note where each came from.
     if not is_mask and any(map(paths.has_scheme, values)) != any(map(paths.has_scheme, first.paths_in(image))):
         return False
-    beside = (plain_name(name), f"{plain_name(name)}s", *_MASK_FOLDERS * is_mask)
+    beside = (plain_name(name), *[name] * name.isalnum(), f"{plain_name(name)}s", *_MASK_FOLDERS * is_mask)
     roots = [options.masks] if is_mask and options.masks else dict.fromkeys([options.images, None])
     finders = [Finder(root, beside=folders) for root in roots for folders in (beside, TABLE_FOLDERS)]
     for finder in finders:

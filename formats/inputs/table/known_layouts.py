@@ -33,6 +33,8 @@ KNOWN_LAYOUTS = (
     KnownLayout("NIH ChestX-ray", "image_index finding_labels", {"label": "Finding Labels", "label_separator": "|"}),
     KnownLayout("NIH ChestX-ray boxes", "image_index finding_label", {"label": "Finding Label", "box_format": "xywh"}),
     KnownLayout("Open Images", "imageid labelname confidence", {"multi_label": True}),
+    KnownLayout("PetFinder Pawpularity", "id pawpularity", {"target": "Pawpularity"}),
+    KnownLayout("RSNA Bone Age", "id boneage male", {"target": "boneage"}),
     KnownLayout("SIIM COVID-19", "id boxes label studyinstanceuid", {"label": "none", "box_format": "xywh"}),
     KnownLayout("RSNA Pneumonia", "patientid x y width height target", {"box_format": "xywh"}),
 )

@@ -9,7 +9,7 @@ from shardwright.formats.inputs.labels import NO_LABEL, as_integer, is_gap, is_l
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.label_roles import are_measurements, is_flag_column, is_one_hot, is_target
 from shardwright.formats.inputs.table.nested import parsed
-from shardwright.formats.inputs.table.profile import Column, Level, Profile
+from shardwright.formats.inputs.table.profile import Column, Level, Profile, count_distinct
 from shardwright.formats.inputs.table.source import Row, names_image
 from shardwright.storage.errors import UsageError
 
@@ -113,7 +113,8 @@ def _guess(tables: Sequence[Candidates], withheld: Collection[str], options: Rea
     possible = [(table, x) for table in tables for x in table.columns.values() if not _is_never_label(x, table)]
     for table, column in [pair for pair in possible if plain_name(pair[1].name) in withheld] or possible:
         if is_target(column, table.has_decimal_comma):
-            targets += [column] * (_filled(column, table) == 1 and not table.has_boxes and not column.varies)
+            is_filled = _filled(column, table) == 1 or (len(table.columns) == 1 and _filled(column, table) > 2 / 3)
+            targets += [column] * (is_filled and not table.has_boxes and not column.varies)
         elif column.filled and is_flag_column(column) and not table.has_boxes:
             flags.append(column)
         elif may_be_label(column, table):
@@ -134,6 +135,11 @@ def _guess(tables: Sequence[Candidates], withheld: Collection[str], options: Rea
         measures = [column.name for column in classes if _may_be_measure(column)]
         advice = f" If {measures[0]} is a measurement, give --target {measures[0]}." if measures else ""
         raise several_labels(where, "columns", chosen, advice)
+    if classes and any(table.has_boxes for table in tables) and _may_describe_boxes(classes[0]):
+        raise UnclearLabel(
+            f"{where}: {chosen[0]} may be the class of each box, or just describe it or its image.\n"
+            f"  --label {_listed(chosen)}: it is the class\n  --label {NO_LABEL}: the boxes have no class"
+        )
     if not chosen and len(asked_for := [x for _, x in possible if plain_name(x.name) in withheld]) == 1:
         if asked_for[0].is_numeric and names.fits(names.MEASURE, asked_for[0].name):
             return replace(options, label=asked_for[0].name, target=asked_for[0].name)
@@ -142,6 +148,13 @@ def _guess(tables: Sequence[Candidates], withheld: Collection[str], options: Rea
     if classes and _may_be_measure(classes[0]):
         raise _classes_or_measure(where, chosen[0])
     return replace(options, label=_listed(chosen) or NO_LABEL)
+
+
+def _may_describe_boxes(column: Column) -> bool:
+    if names.is_unnamed(column.name) or names.fits(names.KIND, column.name) or column.is_nested:
+        return False
+    is_of_images = not column.varies and count_distinct(column.images) < len(column.images)
+    return column.is_numeric or is_of_images
 
 
 def likely_labels(where: str, rows: Sequence[Row], keys: Sequence[str]) -> list[str]:

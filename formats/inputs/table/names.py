@@ -41,14 +41,17 @@ SPLITS = (
 NUMBERED_SPLITS = SPLITS[:7]
 NUMBERED_LABEL = re.compile(r"(label|tag|class|category)_?\d+")
 NUMBERED_CAPTION = re.compile(r"(caption|sentence|description)_?\d+")
+CAPTION = re.compile(r"(.*_)?(caption|description|sentence)s?(_.*)?")
 SPLIT_FLAG = re.compile(r"(is_?)?(train|training|val|valid|validation|test)(_(image|img|set))?")
 #: Beside a label, a 0 in such a column says that the image does not have it.
 PRESENCE = re.compile(r"confidence|(is_)?present|presence")
-BOX = re.compile(r"(.*_)?(b?box(es)?|bounding_?box(es)?|bndbox|rects?|rectangles?)(_?(2d|string|xyxy|xywh|cxcywh))?")
+BOX = re.compile(r"(.*_|gt)?(b?box(es)?|bounding_?box(es)?|bndbox|rects?|rectangles?)(_?(2d|string|xyxy|xywh|cxcywh))?")
 #: Four numbers under such a name are a box too.
 PLACE = re.compile(
     r"(.*_)?(coords?|coordinates|position|location|bounds|extent|regions?|roi|objects?|annotations?|faces?)"
 )
+#: Under another name, a column that only looks like classes may as well be the weather or a counter.
+KIND = re.compile(r".*(label|class|categor|tag|type|kind|name|species|breed|animal|defect|damage|finding|sign|brand).*")
 ANGLE = re.compile(r"((b?box|rotation)_)?(angle|rotation|theta)(_(deg|rad))?")
 #: These describe a box even where every box has the same value.
 PER_BOX = re.compile(

@@ -1,5 +1,6 @@
 """Detecting a table's file format, and opening it on the launcher."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions
@@ -25,7 +26,7 @@ def is_table(file: InputFile, head: bytes) -> bool:
     text = lines.text_head(file, head).strip()
     if extension == "json":
         return text[1:].lstrip().startswith(b"{") if text[:1] == b"[" else _has_json_lines(text)
-    words = preview_text(text[:4096]).replace(",", " ").replace(";", " ").replace('"', " ").split()
+    words = re.split(r'[\s,;|"]+', preview_text(text[:4096]))
     return extension in ("txt", "list", "token") and any(map(names_image, words))
 
 

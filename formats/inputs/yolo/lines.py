@@ -11,6 +11,7 @@ import msgspec
 from shardwright.formats.inputs.annotations.boxes import set_boxes
 from shardwright.formats.inputs.labels import BadLabel
 from shardwright.formats.inputs.paired.chunk import BadAnnotation
+from shardwright.formats.inputs.table.box_formats import BOX_FORMATS, misfits
 from shardwright.formats.sample import SampleRow, encode_fields
 from shardwright.formats.text import decode_text, preview_text
 from shardwright.storage.errors import DataError, UsageError
@@ -19,6 +20,7 @@ _BOX = 4
 # A box may overhang its image, but numbers beyond this are pixels.
 _LARGEST_FRACTION = 2
 _JUDGED_LINES, _LARGEST_ID = 20, 1 << 31
+_CENTRE, _FEW_BOXES = "cxcywh", 8
 _decode_rows = msgspec.json.Decoder(list[list[float]]).decode
 
 
@@ -48,10 +50,19 @@ def _first_rows(head: bytes) -> list[list[float]]:
 
 
 def is_annotation(head: bytes) -> bool:
+    rows = _first_rows(head)
     return any(
         len(row) > _BOX and row[0].is_integer() and max(map(abs, row[1 : _BOX + 1])) <= _LARGEST_FRACTION
-        for row in _first_rows(head)
+        for row in (map(_with_id_last, rows) if _have_inner_ids(rows) else rows)
     )
+
+
+def _with_id_last(row: list[float]) -> list[float]:
+    return [row[0], *row[2:], row[1]] if len(row) == _BOX + 2 else row
+
+
+def _have_inner_ids(rows: Sequence[list[float]]) -> bool:
+    return bool(rows) and all(len(row) == _BOX + 2 and row[1].is_integer() and 0 < row[-1] <= 1 for row in rows)
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,9 @@ class YoloReader:
     last_field: str
     #: The fields that every sample has, with or without objects.
     fields: tuple[str, ...]
+    box_format: str = _CENTRE
+    #: A track's id stands between the class and the box, as in JDE's and FairMOT's labels_with_ids.
+    has_inner_id: bool = False
 
     def describe(self, sample: SampleRow, content: bytes) -> None:
         try:
@@ -71,7 +85,9 @@ class YoloReader:
         except (ValueError, DataError):
             raise BadAnnotation("its lines hold something other than numbers with spaces between them") from None
         fields: dict[str, list[Any]] = {name: [None] * len(rows) for name in self.fields}
-        ids, corners = [], []
+        ids, corners, corners_of = [], [], BOX_FORMATS[self.box_format].corners
+        if self.has_inner_id:
+            rows = list(map(_with_id_last, rows))
         for at, row in enumerate(rows):
             if len(row) == _BOX + 1:
                 number, x, y, width, height = row
@@ -84,7 +100,7 @@ class YoloReader:
             if max(x, y, width, height) > _LARGEST_FRACTION:
                 raise BadLabel(f"its box {x:g} {y:g} {width:g} {height:g} is not in fractions of the image")
             ids.append(int(number))
-            corners.append((x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+            corners.append(corners_of(x, y, width, height))
         try:
             sample.classes = None if self.names is None else [self.names[number] for number in ids]
         except KeyError as unnamed:
@@ -110,21 +126,43 @@ class YoloReader:
             return values, more
         if points:
             return values[:_BOX], {**more, "keypoints": values[_BOX:]}
+        if self.box_format != _CENTRE:
+            raise BadAnnotation("one of its lines is a polygon, and --box-format is for boxes")
         left, top, right, bottom = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
         return ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top), {**more, "polygon": values}
 
 
 def reader_for(
-    heads: Iterable[bytes], names: dict[int, str] | None, declared: tuple[int, ...] | None, where: str
+    heads: Iterable[bytes],
+    names: dict[int, str] | None,
+    declared: tuple[int, ...] | None,
+    where: str,
+    box_format: str | None = None,
 ) -> YoloReader:
-    """Decide from some of a dataset's files what its longer lines mean."""
-    rows = [row[1:] for head in heads for row in _first_rows(head) if len(row) > _BOX + 1]
+    """Decide from some of a dataset's files what its lines mean."""
+    lines = [row for head in heads for row in _first_rows(head)]
+    if has_inner_id := _have_inner_ids(lines):
+        lines = list(map(_with_id_last, lines))
+    rows = [row[1:] for row in lines if len(row) > _BOX + 1]
     keypoints = _keypoints_in(rows, where) if declared is None else (declared[0], declared[1]) if declared else None
     plain = _BOX + keypoints[0] * keypoints[1] if keypoints else None
     last = [row[-1] for row in rows if (len(row) == plain + 1 if plain else len(row) % 2)]
-    last_field = "track_id" if last and all(map(float.is_integer, last)) and set(last) != {1} else "confidence"
+    are_ids = has_inner_id or (last and all(map(float.is_integer, last)) and set(last) != {1})
+    last_field = "track_id" if are_ids else "confidence"
     shapes = ["keypoints"] if keypoints else ["polygon"] * any(len(row) > _BOX + 1 for row in rows)
-    return YoloReader(names, keypoints, last_field, (*shapes, *[last_field] * bool(last)))
+    box_format = box_format or _centre_form([row[1 : _BOX + 1] for row in lines if _BOX < len(row) <= _BOX + 2], where)
+    return YoloReader(names, keypoints, last_field, (*shapes, *[last_field] * bool(last)), box_format, has_inner_id)
+
+
+def _centre_form(boxes: Sequence[list[float]], where: str) -> str:
+    """Raises UsageError if many boxes leave their images, and none would in another form."""
+    sized = [(box, (1, 1)) for box in boxes]
+    if len(set(map(tuple, boxes))) < _FEW_BOXES or 3 * misfits(_CENTRE, sized) <= len(boxes):
+        return _CENTRE
+    if not (fitting := [name for name in ("xyxy", "xywh") if not misfits(name, sized)]):
+        return _CENTRE
+    choices = "".join(f"\n  --box-format {name}: {BOX_FORMATS[name].meaning}" for name in (*fitting, _CENTRE))
+    raise UsageError(f"{where}: read as YOLO's centres and sizes, many boxes leave their images. Choose:{choices}")
 
 
 def _keypoints_in(rows: Sequence[list[float]], where: str) -> tuple[int, int] | None:

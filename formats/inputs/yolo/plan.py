@@ -65,7 +65,10 @@ def _plan_with_names(pairing: Pairing, described: Sequence[YoloConfig], options:
     for folder, some in pairing.samples.items() if options.label != NO_LABEL else ():
         used[nearest(folder).url] = nearest(folder)
         heads[nearest(folder).url] += some
-    readers = {url: lines.reader_for(heads[url], each.names, each.keypoints, pairing.top) for url, each in used.items()}
+    readers = {
+        url: lines.reader_for(heads[url], each.names, each.keypoints, pairing.top, options.box_format)
+        for url, each in used.items()
+    }
     # A folder without label files holds backgrounds, which any reader describes.
     other = next(iter(readers.values()), lines.reader_for([], None, None, pairing.top))
     result = plan_pairs(pairing, lambda url: readers[nearest(url).url] if readers and url in pairing.samples else other)

@@ -183,7 +183,7 @@ def test_other_files_are_named_at_every_level(tmp_path):
 @pytest.mark.parametrize("name", ["label_2/1.txt", "images/1.json", "cars_annos.mat", "notes.json"])
 def test_annotations_in_an_unknown_format_stop_an_unlabelled_build(tmp_path, name):
     put(put_images(tmp_path, "images/1.jpg") / name, '{"car": "1.jpg"}' if name.endswith("json") else "Car 0 0 7 9 8")
-    with pytest.raises(UsageError, match="seems to describe the images"):
+    with pytest.raises(UsageError, match=r"seems to (describe the images|hold boxes)"):
         plan_of(tmp_path)
     assert unused_in(read_rows(tmp_path, kind="folder"), tmp_path) == [name]
 
