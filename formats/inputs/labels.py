@@ -17,7 +17,7 @@ _LABEL_NAME = re.compile(r"(label|class|classe|category|categorie|target|tag|cls
 _PIXEL_NAME = re.compile(
     r"(.*_)?(b?box(es)?(_?string)?|bounding_?box(es)?|bndbox|rects?|masks?|segmentations?|polygons?|contours?|objects"
     r"|key_?points?|landmarks?|joints|points?|rle|encoded_?pixels|coords?|coordinates|centroid|area|radius|diameter"
-    r"|geometry|wkt(_pix)?|polygon_?wkt|outline|vertices|bounds"
+    r"|geometry|wkt(_pix)?|polygon_?wkt|outline|vertices|bounds|polys?|quads?|prediction_?string"
     r"|[xy]_?(min|max|cent(er|re)|pos|coord|\d+)?|c[xy]|[xy]c|[xy](tl|br)|left|top|right|bottom|px|pixels)"
     r"(_(path|file|file_name|ref|url|[xywh]\d?|width|height|\d+))?"
 )

@@ -225,5 +225,6 @@ def _with_fields(draft: _Draft, levels: Mapping[str, Level], options: ReadOption
     }
     # A width that differs among an image's boxes is theirs.
     sizes = names.named(listed, "width", "height", "w", "h") if roles.boxes else []
-    in_pixels = tuple(sorted(name for name, column in draft.free.items() if column.is_in_pixels or name in sizes))
+    placed = {*sizes, *names.points_among(name for name, column in draft.free.items() if column.is_numeric)}
+    in_pixels = tuple(sorted(name for name, column in draft.free.items() if column.is_in_pixels or name in placed))
     return replace(roles, listed=tuple(listed), numbers=numbers, fields=tuple(fields), in_pixels=in_pixels)

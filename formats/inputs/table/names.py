@@ -71,6 +71,7 @@ NEVER_LABEL = re.compile(
 )
 #: In the name of a file that lists classes, not images.
 CLASS_LIST = re.compile(r"classes|categories|class_?(names|list|dict|map)|label_?(map|names)|signnames")
+_AXIS = re.compile(r"(?<![a-z])x|x(?![a-z])")
 
 
 def fits(pattern: re.Pattern[str], name: str) -> bool:
@@ -85,6 +86,13 @@ def named(columns: Iterable[str], *usual: str) -> list[str]:
     """The columns with these names, in whatever spelling, in the order of the names."""
     columns = list(columns)
     return [column for name in usual for column in columns if plain_name(column) == name]
+
+
+def points_among(columns: Iterable[str]) -> list[str]:
+    """The pairs whose names differ in just an x and a y, such as x_nose and y_nose."""
+    by_name = {plain_name(column): column for column in columns}
+    twins = ((name, _AXIS.sub("y", name, count=1)) for name in by_name)
+    return [by_name[name] for x, y in twins if x != y and y in by_name for name in (x, y)]
 
 
 def column_called(columns: Iterable[str], name: str) -> str | None:

@@ -163,3 +163,9 @@ def test_masks_lie_in_a_folder_spelled_as_their_column(tmp_path):
     with_images(with_images(tmp_path, 1, "Image/p{}.jpg"), 1, "Mask/p{}.png")
     row = read_rows(put_table(tmp_path / "a.csv", "Image,Mask", "p0.jpg,p0.png"))[0]
     assert b"Mask/p0.png" in row["pictures"]
+
+
+@pytest.mark.parametrize("x, y", [("x_nose", "y_nose"), ("lm0x", "lm0y"), ("X-Coordinate", "Y-Coordinate")])
+def test_a_pair_of_columns_for_a_point_is_in_pixels(tmp_path, x, y):
+    sample = table_samples(tmp_path, f"image,label,x_ray,{x},{y}", "p0.jpg,cat,1,20,30")["p0"]
+    assert sample["pixel_fields"] == [x, y]
