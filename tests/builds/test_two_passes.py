@@ -15,6 +15,7 @@ from shardwright.storage.local.capacity import cache_room, seek_seconds
 from shardwright.transforms import Settings
 from shardwright.transforms.steps.batch import Batch, unpack
 from shardwright.transforms.steps.read import piles
+from shardwright.transforms.steps.read.builds import with_index
 from shardwright.transforms.steps.read.reading import read_job, read_jobs
 from tests import building
 from tests.building import described, files_in, index_rows
@@ -41,7 +42,7 @@ def little_memory(monkeypatch):
 
 
 def scanned(archives, kind, settings, dealt):
-    jobs = read_jobs(discover([str(archives)], ReadOptions(kind=kind)).chunks)
+    jobs = read_jobs(with_index(discover([str(archives)], ReadOptions(kind=kind))).chunks)
     outputs = [output for job in jobs for output in read_job(job, settings=settings, piles=dealt)]
     return [row for row in unpack(item for item in outputs if isinstance(item, Batch)).to_pylist() if row["path"]]
 

@@ -10,10 +10,11 @@ from itertools import product
 from typing import Any
 
 from shardwright.formats.inputs.base import ReadOptions
-from shardwright.formats.inputs.labels import BadLabel, as_integer, is_gap, is_label_name, plain_name
+from shardwright.formats.inputs.labels import BadLabel, as_integer, is_gap, plain_name
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.box_formats import BOX_FORMATS, fitting_formats, named_box
-from shardwright.formats.inputs.table.nested import Nesting, is_box, items_in, objects_in, parsed
+from shardwright.formats.inputs.table.box_lists import find_nesting
+from shardwright.formats.inputs.table.nested import Nesting, is_box, objects_in, parsed
 from shardwright.formats.inputs.table.profile import Column, Profile, is_number, number_of
 from shardwright.formats.inputs.table.source import Row, names_image
 from shardwright.storage.errors import UsageError
@@ -131,7 +132,7 @@ def _box_columns(
     if four and set(four[0]) <= free.keys():
         by_name = named_box(four[0]) or _affixed_box(where, four[0])
         in_lists = any(isinstance(parsed(value), list) for value in free[four[0][0]].values if str(value)[:1] == "[")
-        nesting = _nesting(None, four[0][0], free, examples) if in_lists else None
+        nesting = find_nesting(None, four[0][0], free, examples) if in_lists else None
         return BoxRole(four[0], nesting), by_name[1] if by_name and by_name[0] == four[0] else four[1]
     holders = given if len(given) == 1 and given[0] in free else filled
     cells = {name: found for name in holders if (found := _box_cell(free[name], free, examples, given))}
@@ -201,40 +202,8 @@ def _box_cell(
         return None
     if not any(isinstance(cell, dict) or (isinstance(cell, list) and cell and not is_box(cell)) for cell in cells):
         return BoxRole(found[0]), found[1]
-    nesting = _nesting(name, name, free, examples)
+    nesting = find_nesting(name, name, free, examples)
     return BoxRole(tuple(f"{name}_{key}" if key in nesting.taken else key for key in found[0]), nesting), found[1]
-
-
-def _nesting(holder: str | None, anchor: str, free: Mapping[str, Column], examples: Sequence[Row]) -> Nesting:
-    """The columns that go with the boxes are those whose lists are as long, in nearly all rows."""
-    counted = []
-    for row in examples:
-        with suppress(BadLabel):
-            counted.append((row, len(objects_in(anchor, row.get(anchor))) if holder else _length(row.get(anchor))))
-    lists = {
-        name: separator
-        for name, column in free.items()
-        for separator in (_separators(column) if name != holder else ())
-        if _are_in_step([(_length(row.get(name), separator), count) for row, count in counted], separator)
-    }
-    return Nesting(holder, lists, frozenset({key for row in examples for key in row} - {holder or ""}))
-
-
-def _are_in_step(lengths: Sequence[tuple[int, int]], separator: str | None) -> bool:
-    """One word for one box says nothing about a separator."""
-    telling = [pair for pair in lengths if not separator or max(pair) > 1]
-    return 10 * sum(items != boxes for items, boxes in telling) <= len(telling) and bool(telling or not separator)
-
-
-def _separators(column: Column) -> list[str | None]:
-    """The ways to read its cells as lists. Labels may be plain text: cat;dog."""
-    texts = [x for x in column.values if is_label_name(column.name) and type(x) is str and x[:1] not in "[("]
-    found: list[str | None] = [separator for separator in " ,|;" if any(separator in text for text in texts)]
-    return found or [None] * any(isinstance(parsed(value), list) for value in column.values[:64])
-
-
-def _length(cell: Any, separator: str | None = None) -> int:
-    return len(items) if isinstance(items := items_in(cell, separator), list | tuple) else -1
 
 
 def _unnamed_box(where: str, free: Mapping[str, Column], options: ReadOptions) -> tuple[BoxRole, Sequence[str]] | None:

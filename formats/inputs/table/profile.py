@@ -28,6 +28,7 @@ Hashes = NDArray[np.uint64]
 MOST_VALUES, _MOST_ROWS, _ROWS_PER_COLUMN = 512, 1000, 8
 _EXACT = 2**53
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_RUNS = re.compile(r"(\d{1,10} [1-9]\d{0,9}(?: |$)){4,}")
 _KEY, _DIGIT = re.compile(r"""["'](\w+)["']\s*:"""), re.compile(r"\d")
 _HIDDEN = (None, "?", "-", "NA", "nan", "NaN", -1, -1.0)
 _EMPTY = xxh3_64_intdigest(b"")
@@ -60,6 +61,14 @@ def is_number(value: Any) -> bool:
 def number_of(value: Any) -> float:
     """A comma is the decimal mark. Raises ValueError."""
     return float(value) if type(value) in (int, float) else float(str(value).replace(",", "."))
+
+
+def _are_run_lengths(text: str) -> bool:
+    """A mask as pairs of a start and a length, such as "4120 6 4824 7 5527 9 6231 9"."""
+    if not (pairs := _RUNS.match(text)):
+        return False
+    numbers = list(map(int, pairs[0].split()))
+    return all(start + length <= later for start, length, later in zip(numbers[::2], numbers[1::2], numbers[2::2]))
 
 
 def hash_cells(values: Sequence[Any]) -> Hashes:
@@ -145,11 +154,11 @@ class Column:
 
     @cached_property
     def is_in_pixels(self) -> bool:
-        """Whether it holds numbers under a name for pixel geometry: its own, or a key's in its cells."""
+        """Whether it holds run lengths, or numbers under a name for pixel geometry: its own, or a key's."""
         texts = [str(value)[:2000] for value in self.values[:64]]
         keys = {self.name, *(key for text in texts for key in _KEY.findall(text))}
         is_named = any(map(is_pixel_name, keys)) and any(map(_DIGIT.search, texts))
-        return is_named or 2 * sum(map(has_coordinates, texts)) > len(texts)
+        return is_named or 2 * sum(has_coordinates(text) or _are_run_lengths(text) for text in texts) > len(texts)
 
     def where(self, values: Iterable[Any]) -> NDArray[np.bool_]:
         """Which of the compared rows have one of these values."""

@@ -169,3 +169,11 @@ def test_masks_lie_in_a_folder_spelled_as_their_column(tmp_path):
 def test_a_pair_of_columns_for_a_point_is_in_pixels(tmp_path, x, y):
     sample = table_samples(tmp_path, f"image,label,x_ray,{x},{y}", "p0.jpg,cat,1,20,30")["p0"]
     assert sample["pixel_fields"] == [x, y]
+
+
+@pytest.mark.parametrize(
+    ("cell", "in_pixels"), [("4120 6 4824 7 5527 9 6231 9", ["annotation"]), ("3 5 8 9 12 14 15 20", None)]
+)
+def test_run_lengths_are_in_pixels_under_any_name(tmp_path, cell, in_pixels):
+    sample = table_samples(tmp_path, "image,label,annotation", f"p0.jpg,cat,{cell}")["p0"]
+    assert sample["pixel_fields"] == in_pixels
