@@ -104,6 +104,7 @@ def test_only_the_shards_of_removed_and_changed_samples_are_replaced(tmp_path):
     assert again["inputs"] == 109 and splits_by_identity(tmp_path / "again") == splits_by_identity(out)
 
 
+@pytest.mark.slow
 def test_a_plain_build_can_be_appended_to_and_rebuilt(tmp_path):
     out, source = tmp_path / "out", table(tmp_path, range(40))
     build(source, "-o", out, *ALL_FORMATS)
@@ -133,6 +134,7 @@ def test_mistakes_that_would_cost_the_dataset_are_refused(tmp_path):
     assert build(new, "-o", out, "--append", "--resize", 8, "--overwrite")["changes"]["removed"] == 20
 
 
+@pytest.mark.slow
 def test_a_lost_shard_is_written_again_and_a_new_kind_of_annotation_reaches_every_shard(tmp_path):
     out, options = tmp_path / "out", {"formats": ("tar",), "shard_size": 5, "append": True}
     first = build_in_process(table(tmp_path, range(20)), out, **options)
@@ -146,6 +148,7 @@ def test_a_lost_shard_is_written_again_and_a_new_kind_of_annotation_reaches_ever
         build_in_process(tmp_path / "in/all.jsonl", out, **options)
 
 
+@pytest.mark.slow
 def test_every_reader_of_a_world_gets_as_many_samples_after_appends(tmp_path):
     out, options = tmp_path / "out", {"formats": ("tar",), "shard_size": 5, "world_size": 3, "split": "none"}
     for numbers in (range(28), range(29), range(1, 40)):
@@ -192,6 +195,7 @@ def test_the_brace_pattern_skips_the_numbers_of_removed_shards(numbers):
     assert list(braceexpand(brace_pattern([File(name, 0, "") for name in names]))) == names
 
 
+@pytest.mark.slow
 def test_a_power_cut_at_any_step_leaves_the_old_dataset_or_the_new(tmp_path, monkeypatch):
     (disk := tmp_path / "disk").mkdir()
     options = {"formats": ("tar",), "split": "none", "shard_size": 4, "append": True}

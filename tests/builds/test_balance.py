@@ -13,6 +13,8 @@ from tests.building import build, index_rows, refusal, splits_by_identity, write
 from tests.in_process import build_in_process
 from tests.pictures import jpeg
 
+pytestmark = pytest.mark.slow
+
 SHARES = {"train": 70, "valid": 20, "test": 10}
 
 

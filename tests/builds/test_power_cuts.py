@@ -18,6 +18,8 @@ from tests.building import files_in, write_tree
 from tests.in_process import build_in_process
 from tests.power_cuts import Killed, Recording, restore
 
+pytestmark = pytest.mark.slow
+
 OUT = "new/folder/out"
 OLD = {"formats": ("tar",), "split": "train=1,test=1", "shards": 1}
 # Some files keep their names and sizes, and some folders come and go.
@@ -98,7 +100,6 @@ def raise_killed(*_):
     raise Killed
 
 
-@pytest.mark.slow
 def test_a_cut_while_a_killed_commit_is_being_finished(recorded, tmp_path):
     """What the killed run left unflushed is still at risk in the next."""
     recording, old, new = recorded

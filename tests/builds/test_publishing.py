@@ -19,6 +19,8 @@ from tests.building import ALL_FORMATS, COMMAND, build, described, files_in, ref
 from tests.in_process import build_in_process
 from tests.pictures import jpeg
 
+pytestmark = pytest.mark.slow
+
 MANY_SHARDS = (*ALL_FORMATS, "--shard-size", "4")
 
 
@@ -124,7 +126,6 @@ def test_a_disturbed_build_publishes_nothing_and_the_next_keeps_its_shards(large
     assert lasting_files(tmp_path) == large[1]
 
 
-@pytest.mark.slow
 def test_a_kill_at_twenty_random_moments_changes_nothing(large, tmp_path):
     begun = time.monotonic()
     build(large[0], "-o", tmp_path / "timed", *MANY_SHARDS)

@@ -18,6 +18,8 @@ from tests.building import build, described, index_rows, refusal, shard_checksum
 from tests.in_process import build_in_process, run_in_process
 from tests.pictures import encoded, jpeg, marked, photo
 
+pytestmark = pytest.mark.slow
+
 LARGE = (400, 300)
 BOX = (8, 4, 30, 20)
 
@@ -169,7 +171,6 @@ def test_touching_the_inputs_changes_nothing_and_a_change_in_the_middle_does(tmp
     assert second["digest"] != first["digest"] and shard_checksums(second) != shard_checksums(first)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [("--append",), ("--overwrite", "--previous", "OUT")])
 def test_a_series_is_up_to_date_after_a_touch(tmp_path, options):
     (folder := tmp_path / "in" / "cat").mkdir(parents=True)

@@ -13,6 +13,8 @@ from tests.in_process import build_in_process
 from tests.pictures import jpeg
 from tests.real_readers import read_with_mxnet
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ("tfrecord", "tar", "recordio")
 
 

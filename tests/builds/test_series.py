@@ -31,6 +31,8 @@ from tests.building import build, described, index_rows, rejects, splits_by_iden
 from tests.in_process import build_in_process
 from tests.pictures import jpeg
 
+pytestmark = pytest.mark.slow
+
 
 def lines(numbers, **more):
     return [{"image": f"{n}.jpg", "picture": n, "label": "ab"[n % 2], "patient": n % 20, **more} for n in numbers]

@@ -16,6 +16,8 @@ from tests.building import index_rows, write_table
 from tests.in_process import build_in_process
 from tests.power_cuts import Recording, restore
 
+pytestmark = pytest.mark.slow
+
 JOURNAL = "day2/_work/commit.json"
 
 
@@ -72,7 +74,6 @@ def test_the_next_run_knows_every_split_after_a_cut_at_any_step(series, tmp_path
     assert len(outcomes) > 30 and set(outcomes) == {True, False}
 
 
-@pytest.mark.slow
 def test_samples_come_back_to_their_splits_after_a_cut_in_any_phase(series, tmp_path):
     recording, before, _ = series
     phases = {

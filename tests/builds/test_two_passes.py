@@ -21,6 +21,8 @@ from tests import building
 from tests.building import described, files_in, index_rows
 from tests.pictures import jpeg
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ("tfrecord", "tar", "recordio")
 
 

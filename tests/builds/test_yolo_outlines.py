@@ -12,6 +12,8 @@ from tests.building import build
 from tests.formats.inputs.files import put
 from tests.pictures import as_stored, bright_fractions, marked, photo
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("frame", ["upright", "stored"])
 @pytest.mark.parametrize(("field", "options"), [("polygon", ()), ("keypoints", ("--resize", 32))])

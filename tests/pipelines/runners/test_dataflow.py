@@ -19,7 +19,7 @@ from tests.pipelines.runners.dataflow_helpers import ROOT, finish_job, run_stage
 from tests.pipelines.runners.fake_dataflow import JOB_ID, PLACE, FakeDataflow
 from tests.pipelines.runners.inputs import digest, lasting
 
-pytestmark = pytest.mark.dataflow
+pytestmark = [pytest.mark.dataflow, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

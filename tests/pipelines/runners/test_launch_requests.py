@@ -14,6 +14,8 @@ from tests.archives import example_bytes, tar_bytes, write_tfrecord
 from tests.formats.inputs.annotations import post, write_image, write_laion, write_redcaps
 from tests.pictures import jpeg
 
+pytestmark = pytest.mark.slow
+
 FILES = 80
 #: More than is fetched whole, and enough to be cut into ranges.
 LONG = 1500

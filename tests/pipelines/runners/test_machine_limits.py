@@ -13,6 +13,8 @@ import pytest
 from shardwright.pipelines.scratch import scratch_folder
 from tests.building import ALL_FORMATS, build, refusal, write_tree
 
+pytestmark = pytest.mark.slow
+
 #: The command, on a machine where a call works only so many times.
 RUNNING_OUT = """
 import errno, os, socket, sys, threading

@@ -11,6 +11,8 @@ from tests.building import ALL_FORMATS, build, files_in
 from tests.in_process import build_in_process
 from tests.pipelines.runners.inputs import lasting, write_second_day
 
+pytestmark = pytest.mark.slow
+
 
 def twice(run):
     list(run())
