@@ -99,7 +99,7 @@ def scatter_by_hash(table: pa.Table, hashes: NDArray[np.uint64], buckets: int) -
 
 def bucket_count(rows: int, workers: int = 1) -> int:
     """Enough buckets that one fits a worker's memory, and as many for each worker. Results never depend on it."""
-    needed = max(-(-rows // ROWS_PER_BUCKET), math.isqrt(rows // _ROWS_PER_PIECE), 1)
+    needed = max(-(-rows // ROWS_PER_BUCKET), round(math.sqrt(rows / _ROWS_PER_PIECE)), 1)
     return min(-(-needed // workers) * workers if needed > workers else needed, _MOST_BUCKETS)
 
 
