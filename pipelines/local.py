@@ -82,8 +82,6 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
         pool.start_early([pending_step(settings)], pending_jobs(shared.pending))
         pool.start_early([reading_step(settings, inputs.piles), checking_step(settings)], read_jobs(shared.chunks))
         pool.start_early([download_index], plan_reuse(settings).jobs)
-        if not options.dry_run:
-            pool.prepare(assemble, _load_report)
         stack.enter_context(shown_progress(pool.count, inputs.size))
         # Beam takes half a second to load, so it is loaded when the workers are busy.
         with hidden(UNUSED_BY_BEAM), postponed(UNCALLED_BY_BEAM), logging_left_alone():
@@ -91,6 +89,8 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
 
             from shardwright.pipelines import graph
             from shardwright.pipelines.runners.local.runner import pipeline_on
+        if not options.dry_run:
+            pool.prepare(assemble, _load_report)
         with pipeline_on(pool) as pipeline:
             if options.dry_run:
                 graph.plan_dataset(pipeline, inputs, settings).plan | beam.Map(_save, spill)

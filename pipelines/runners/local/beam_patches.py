@@ -6,8 +6,10 @@ Another pipeline that runs in the process meanwhile loses only its timings.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
+from apache_beam.internal import cloudpickle_pickler
 from apache_beam.runners.worker import statecache, statesampler
 from apache_beam.transforms import core, userstate
 
@@ -21,6 +23,8 @@ if own_process.is_ours:
     # Beam walks all modules to weigh each side input, and reads each DoFn's source for a warning: 3% for 100 photos.
     statecache.get_deep_size = lambda *_: 1
     core._check_fn_use_yield_and_return = lambda _: False
+    # Beam packs each pickle with bzip2, though here none leaves the process: 4% for 100 photos.
+    cloudpickle_pickler.bz2 = SimpleNamespace(compress=lambda data, **_: data, decompress=bytes)
 
 
 class _UntimedStates(statesampler.StateSampler):  # type: ignore[misc]
