@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 from shardwright.formats.inputs.base import Chunk, ReadOptions, ReadPlan
 from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.masks.attach import ALL_NAMES, MaskedChunk, MaskNames, Source, has_mask, samples_of
-from shardwright.formats.inputs.masks.matching import JPEG, Match, look_like_masks, masks_among, match
+from shardwright.formats.inputs.masks.matching import JPEG, Match, masks_among, match, match_by_look
+from shardwright.formats.inputs.masks.pixels import look_like_masks
 from shardwright.formats.inputs.paired.inventory import IMAGES, Inventory, key_of, lies_in
 from shardwright.formats.inputs.paired.partners import (
     MASK_WORDS,
@@ -98,6 +99,7 @@ class _Search:
         self._images = dict(self.pictures if images is None else images)
         self._beside = {folder: found for folder, names in self.pictures.items() if (found := masks_among(names))}
         self._apart: set[str] = set()
+        self._are_listed = images is not None
         self.matches: dict[tuple[str, str], Match] = {}
 
     def pairs(self, *, strict: bool) -> list[Pair]:
@@ -106,6 +108,13 @@ class _Search:
         ]
         pairs = list(filter(self._is_plausible, pairs))
         self._beside = {pair.images: self._beside[pair.images] for pair in pairs}
+        for url in [url for url in self.pictures if url in self._images and url not in self._beside]:
+            if found := match_by_look(url, self.pictures[url], drawings=url == self._named):
+                endings = tuple(found.keys)
+                masks = [name for name in self.pictures[url] if name.endswith(endings)]
+                if not self._are_listed or set(masks).isdisjoint(self._images[url]):
+                    self.matches[url, url], self._beside[url] = found, masks
+                    pairs.append(Pair(url, url, set().union(*found.keys.values())))
         for folder, masks in self._beside.items():
             self._images[folder] = sorted(set(self._images[folder]) - set(masks))
         folders = ImageFolders(self._images, self._inventory)

@@ -1,27 +1,25 @@
-"""Whether a folder's pictures are the masks of some images: by their names, and by what they look like."""
+"""Which of a folder's pictures are the masks of which images."""
 
-import io
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
 from shardwright.formats.inputs.masks.attach import Naming
+from shardwright.formats.inputs.masks.pixels import LOOKED_AT, look_at
 from shardwright.formats.inputs.paired.partners import MASK_WORDS
 from shardwright.formats.inputs.reading.files import extension_of
 from shardwright.formats.spread import spread
-from shardwright.storage import store_for
 
 JPEG = ("jpg", "jpeg", "jpe", "jfif")
 _MASK_WORD = re.compile(rf"[-_. ]({MASK_WORDS}|gtfine|gtcoarse)(?![a-z])", re.IGNORECASE)
 _MASK_BESIDE = re.compile(rf"(?:.+{_MASK_WORD.pattern}(?:[-_][a-z]+|[-_]\d\d?)?|mask[-_].+)\.\w+", re.IGNORECASE)
 _PREFIX, _SUFFIX = re.compile(r"[A-Za-z]+[-_ ]?"), re.compile(r"[-_. ][A-Za-z][A-Za-z0-9]*$")
-_CUT = re.compile(r"[-_. ](?=[A-Za-z])|\.(?=\w+$)")
-_MOST_COLOURS, _FLAT_SHARE, _LOOKED_AT, _LARGEST_PIXELS = 32, 0.75, 3, 50_000_000
+_CUT = re.compile(r"[-_. ](?=\d*[A-Za-z])|\.(?=\w+$)")
+# Where the pixels have the last word, an ending may start wherever a word or a number does.
+_ANY_CUT = re.compile(r"[-_. ]|(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z]")
+_RUNS, _RUN, _MOST_ENDINGS = 64, 8, 16
 
 
 class Match(NamedTuple):
@@ -39,6 +37,64 @@ def masks_among(names: Sequence[str]) -> list[str]:
     pngs = [name for name in names if name.endswith(".png")]
     photos = {name.rpartition(".")[0] for name in names if extension_of(name) in JPEG} if pngs else set()
     return pngs if sum(name[:-4] in photos for name in pngs) > 0.8 * len(pngs) else []
+
+
+def match_by_look(folder: str, names: Sequence[str], *, drawings: bool = False) -> Match | None:
+    """For masks among their images under any ending, as 1_ah.png beside 1.jpg or 1_rgb.jpg. Few files are opened."""
+    keys = _usual_endings(names)
+    known = set(names) if len(keys) > 1 else set()
+    found: dict[Naming, list[str]] = defaultdict(list)
+    for ending, some in keys.items():
+        partners = {
+            other: shared
+            for other in keys
+            if _may_follow(ending, other) and (shared := [key for key in some if key + other in known])
+        }
+        chosen = _image_ending(folder, ending, partners, drawings=drawings)
+        if chosen is not None:
+            found[Naming(image_suffix=chosen.rpartition(".")[0])].append(ending)
+    if not found:
+        return None
+    naming = min(found)
+    return Match(
+        naming, {end: {name.removesuffix(end) for name in names if name.endswith(end)} for end in found[naming]}
+    )
+
+
+def _usual_endings(names: Sequence[str]) -> dict[str, list[str]]:
+    """With the keys before them, in a sample. It is of runs, since evenly spaced names might all be of one sort."""
+    sample = sorted({name for at in spread(range(0, len(names), _RUN), _RUNS) for name in names[at : at + _RUN]})
+    keys = defaultdict(list)
+    for name in sample:
+        for cut in _ANY_CUT.finditer(name, name.rfind("/") + 2):
+            keys[name[cut.start() :]].append(name[: cut.start()])
+    counts = Counter({end: len(some) for end, some in keys.items() if len(some) > 1 or len(sample) <= _RUN})
+    return {ending: keys[ending] for ending, _ in counts.most_common(_MOST_ENDINGS)}
+
+
+def _may_follow(ending: str, image_ending: str) -> bool:
+    """Masks are told by their ending alone, so it must be one that images lack, unlike the _1.png of a frame."""
+    suffix, _, extension = ending.rpartition(".")
+    if any(map(str.isalpha, suffix)):
+        return not image_ending.endswith(ending)
+    return bool(suffix) and image_ending.rfind(".") == 0 and image_ending[1:] != extension
+
+
+def _image_ending(folder: str, ending: str, partners: dict[str, list[str]], *, drawings: bool) -> str | None:
+    """That of the images whose masks have this ending: a bare extension, else that of the busiest pictures."""
+    ranks = {}
+    for other, keys in partners.items():
+        for key in spread(keys, LOOKED_AT):
+            mask = look_at(f"{folder}/{key}{ending}")
+            if not (mask and mask.is_flat and mask.has_flat_shapes) or (mask.is_drawing and not drawings):
+                return None
+            image = look_at(f"{folder}/{key}{other}")
+            if not (image and mask.fits(image)):
+                break
+            busy_share = image.busy_share
+        else:
+            ranks[other] = other.rfind(".") == 0, busy_share
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def match(images: Sequence[str], masks: Sequence[str]) -> Match | None:
@@ -70,22 +126,3 @@ def _namings(images: Sequence[str], masks: Sequence[str]) -> Iterator[Naming]:
     prefixes = [found[0] if (found := _PREFIX.match(os.path.commonprefix(names))) else "" for names in (stems, masks)]  # noqa: RUF071
     if prefixes[0] != prefixes[1]:
         yield Naming(prefixes[0], suffix, prefixes[1])
-
-
-def look_like_masks(folder: str, names: Sequence[str]) -> bool:
-    """A mask has few colours or, if a lossy format or a resize has blurred its edges, is mostly flat."""
-    return all(_is_flat(f"{folder}/{name}") for name in spread(names, _LOOKED_AT))
-
-
-def _is_flat(url: str) -> bool:
-    from PIL import Image  # Every build loads this module, and few have masks.
-
-    with (
-        suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
-        Image.open(io.BytesIO(store_for(url).read(url))) as image,
-    ):
-        if image.width * image.height <= _LARGEST_PIXELS:
-            values = np.atleast_3d(np.asarray(image))
-            flat = (values[:, 1:] == values[:, :-1]).all(axis=2).sum() >= _FLAT_SHARE * image.width * image.height
-            return bool(flat or (image.mode != "I;16" and image.getcolors(_MOST_COLOURS)))
-    return False
