@@ -16,6 +16,7 @@ from shardwright.formats.inputs.folder.side_files import (
     refuse_unread_splits,
 )
 from shardwright.formats.inputs.folder.tree import Tree
+from shardwright.formats.inputs.folder.views import has_plain_folder, other_views
 from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.masks.find import NO_MASKS, Masks, find_masks, has_mask_word
 from shardwright.formats.inputs.paired.chunk import missing_from_lists
@@ -45,7 +46,12 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     if has_signs or options.masks not in (None, NO_MASKS):
         masks = find_masks(gather(files, IMAGES).inventory, options, strict=options.kind is None)
         if masks.names:
-            trees, chunks = _grow(files, options, masks.names.keys() - masks.images.keys())
+            hidden = masks.names.keys() - masks.images.keys()
+            trees, chunks = _grow(files, options, hidden)
+            if views := other_views(trees, masks):
+                trees, chunks = _grow(files, options, hidden, views)
+                named = {tree.root[:-1] for tree in trees}
+                masks.unused |= {url: why for url, why in views.items() if url not in named}
     if not chunks:
         raise UsageError(f"{files[0].url}: found no images, manifests, tables or archives in it.")
     if refusal := next((tree.refusal for tree in trees if tree.refusal), None):
@@ -55,7 +61,7 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
         tree.roles.apart = apart
     result = ReadPlan([], locations=list(masks.names))
     if options.label != NO_LABEL:
-        result.notes += _settle_classes(trees, has_masks=bool(masks.sources))
+        result.notes += _settle_classes(trees, masks)
         result.label_field = options.label if any(tree.downloaded for tree in trees) else None
     others = {url for tree in trees if not tree.downloaded for url in tree.others if not holds_no_data(paths.name(url))}
     wants_labels = not (options.kind or options.label == NO_LABEL or masks.sources)
@@ -96,28 +102,32 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
 
 
 def _grow(
-    files: Sequence[InputFile], options: ReadOptions, hidden: Collection[str]
+    files: Sequence[InputFile], options: ReadOptions, hidden: Collection[str], views: Collection[str] = ()
 ) -> tuple[list[Tree], list[FolderChunk]]:
+    """Hidden folders are never read, and views only where they are an input themselves."""
     trees: dict[str, Tree] = {}
     for file in files:
         root = file.url + "/" * is_folder_name(file.name)
         root = root[: len(root) - len(file.name)]
         if root not in trees:
-            trees[root] = Tree(root, file.split, options, hidden)
+            trees[root] = Tree(
+                root, file.split, options, {*hidden, *(x for x in views if x != root[:-1])} if views else hidden
+            )
         trees[root].add(file)
     return list(trees.values()), [
         chunk for root, tree in trees.items() if root[:-1] not in hidden for chunk in tree.chunks()
     ]
 
 
-def _settle_classes(trees: Sequence[Tree], *, has_masks: bool) -> Iterator[str]:
+def _settle_classes(trees: Sequence[Tree], masks: Masks) -> Iterator[str]:
     by_split: dict[str | None, set[str]] = defaultdict(set)
     for tree in trees:
         for folder, names in tree.classes.items():
             by_split[tree.split_of(folder)].update(names)
     every = set().union(*by_split.values())
     # Cityscapes has a folder for each city, and no city in two splits.
-    if has_masks and (len(every) == 1 or (len(by_split) > 1 and len(every) == sum(map(len, by_split.values())))):
+    are_places = len(by_split) > 1 and len(every) == sum(map(len, by_split.values()))
+    if masks.sources and (len(every) == 1 or are_places or has_plain_folder(trees, masks)):
         for tree, split in product(trees, by_split):
             tree.drop_classes(split)
         by_split.clear()
@@ -134,7 +144,7 @@ def _settle_classes(trees: Sequence[Tree], *, has_masks: bool) -> Iterator[str]:
     shown = ", ".join(classes[:5]) + ", ..." * (len(classes) > 5)
     if classes:
         yield f"Classes are the folders' {'numbers' if trees[0].roles.numbered else 'names'}: {shown}."
-    elif not has_masks:
+    elif not masks.sources:
         yield "The images have no class folders."
 
 

@@ -11,9 +11,8 @@ from shardwright.formats.inputs.errors import UnclearLabel
 from shardwright.formats.inputs.folder.chunk import FolderChunk, is_input
 from shardwright.formats.inputs.folder.roles import FolderRoles
 from shardwright.formats.inputs.masks.find import NO_MASKS, has_mask_word
-from shardwright.formats.inputs.masks.matching import JPEG, masks_among, match_by_look
+from shardwright.formats.inputs.masks.matching import JPEG, masks_among, match_by_look, share_matched
 from shardwright.formats.inputs.masks.pixels import look_like_masks
-from shardwright.formats.inputs.paired.inventory import key_of
 from shardwright.formats.inputs.reading.files import extension_of, read_heads, walk
 from shardwright.formats.inputs.reading.survey import LONG_LISTING, SHORT_LISTING, Listing, holds_build, list_folder
 from shardwright.formats.split_names import split_of_folder
@@ -23,6 +22,8 @@ from shardwright.storage.local.irregular import require_regular
 from shardwright.storage.patterns import real_location
 
 _IMAGES_PER_CHUNK, _CHUNKS, _LOOKED_INTO, _FEW_FOLDERS, _MOST_PAIRED = 2048, 512, 8, 32, 4
+# Only the first names of each folder are compared, and a suffix may change their order.
+_SAME_SHARE = 0.9
 # Chunk.size is in bytes of input. Listing an image takes as long as reading this many bytes of a manifest.
 _BYTES_PER_IMAGE = 300
 
@@ -31,7 +32,7 @@ class Tree:
     """The images below one root. Only the levels above the classes are listed here; workers list the rest."""
 
     def __init__(self, root: str, split: str | None, options: ReadOptions, hidden: Collection[str]) -> None:
-        """The hidden folders hold nothing but masks."""
+        """The hidden folders hold masks, or other pictures that are no samples."""
         self.root, self.split, self._options, self._hidden = root, split, options, hidden
         self.roles = FolderRoles()
         # Where a pattern chose among a folder's content: its chosen subfolders and images.
@@ -150,8 +151,9 @@ class Tree:
                 yield from self._of_chosen(inner)
 
     def _masks_or_classes(self, folder: str, images: Mapping[str, list[str]]) -> UnclearLabel | None:
-        """For folders with the same file names, of which some but not all hold flat pictures."""
-        if len({frozenset(key_of(paths.name(x)) for x in some) for some in images.values()}) != 1:
+        """For folders with the same file names but for a suffix, of which some but not all hold flat pictures."""
+        names = [sorted(set(map(paths.name, some))) for some in images.values()]
+        if not any(all(share_matched(one, other) > _SAME_SHARE for other in names) for one in names):
             return None
         lossless = [name for name, some in images.items() if extension_of(some[0]) not in JPEG]
         flat = [name for name in lossless if look_like_masks(self.root[:-1], images[name])]

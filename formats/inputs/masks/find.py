@@ -192,7 +192,9 @@ def _sources(
             endings[ending.rpartition(".")[0]].append(ending)
         for suffix, some in endings.items():
             words = [*extra_words(pair.companion, pair.images), *words_of(suffix)]
-            rank = not (_INSTANCES | _PREVIEWS).isdisjoint(words), not pair.is_related, len(suffix)
+            # Beside 1st_manual/ and 2nd_manual/, as in sets of retinas, mask/ is only the field of view.
+            observer = (0, *filter(str.isdigit, words)) if "manual" in words else (1,)
+            rank = not (_INSTANCES | _PREVIEWS).isdisjoint(words), observer, not pair.is_related, len(suffix)
             sorts.append((rank, pair.companion, words, some, found))
     main: list[tuple[object, str, set[str]]] = []
     for rank, folder, words, some, found in sorted(sorts, key=lambda sort: sort[:4]):

@@ -14,7 +14,8 @@ from shardwright.formats.spread import spread
 
 JPEG = ("jpg", "jpeg", "jpe", "jfif")
 _MASK_WORD = re.compile(rf"[-_. ]({MASK_WORDS}|gtfine|gtcoarse)(?![a-z])", re.IGNORECASE)
-_MASK_BESIDE = re.compile(rf"(?:.+{_MASK_WORD.pattern}(?:[-_][a-z]+|[-_]\d\d?)?|mask[-_].+)\.\w+", re.IGNORECASE)
+_MASK_BESIDE = re.compile(rf".+{_MASK_WORD.pattern}(?:[-_][a-z]+|[-_]\d\d?)?\.\w+", re.IGNORECASE)
+_MASK_FIRST = re.compile(rf"/(?:{MASK_WORDS})[-_]")
 _PREFIX, _SUFFIX = re.compile(r"[A-Za-z]+[-_ ]?"), re.compile(r"[-_. ][A-Za-z][A-Za-z0-9]*$")
 _CUT = re.compile(r"[-_. ](?=\d*[A-Za-z])|\.(?=\w+$)")
 # Where the pixels have the last word, an ending may start wherever a word or a number does.
@@ -29,14 +30,16 @@ class Match(NamedTuple):
 
 
 def masks_among(names: Sequence[str]) -> list[str]:
-    """Those that may be masks of the others: 1_mask.png, or 1.png where nearly all PNG files have a JPEG twin."""
+    """Those that may be masks of the others: 1_mask.png, 1.png if nearly all have a JPEG twin, or label_1.png."""
     # One search of all the names is much quicker than one for each.
-    joined = "/".join(names).lower()
-    if ("mask" in joined or _MASK_WORD.search(joined)) and (named := list(filter(_MASK_BESIDE.fullmatch, names))):
+    joined = "/" + "/".join(names).lower()
+    if _MASK_WORD.search(joined) and (named := list(filter(_MASK_BESIDE.fullmatch, names))):
         return named
     pngs = [name for name in names if name.endswith(".png")]
     photos = {name.rpartition(".")[0] for name in names if extension_of(name) in JPEG} if pngs else set()
-    return pngs if sum(name[:-4] in photos for name in pngs) > 0.8 * len(pngs) else []
+    if sum(name[:-4] in photos for name in pngs) > 0.8 * len(pngs):
+        return pngs
+    return [name for name in names if _MASK_FIRST.match(f"/{name.lower()}")] if _MASK_FIRST.search(joined) else []
 
 
 def match_by_look(folder: str, names: Sequence[str], *, drawings: bool = False) -> Match | None:
@@ -115,6 +118,14 @@ def match(images: Sequence[str], masks: Sequence[str]) -> Match | None:
         if usual:
             return Match(naming, usual)
     return None
+
+
+def share_matched(images: Sequence[str], others: Sequence[str]) -> float:
+    """Of the others, those named after one of the images. A prefix is no sign: cat_1.jpg is not about dog_1.jpg."""
+    found = match(images, others) if images and others else None
+    if not found or found.naming.image_prefix or found.naming.mask_prefix:
+        return 0
+    return sum(map(len, found.keys.values())) / len(others)
 
 
 def _namings(images: Sequence[str], masks: Sequence[str]) -> Iterator[Naming]:

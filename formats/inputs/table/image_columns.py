@@ -41,7 +41,15 @@ def lists_images(table: Table, options: ReadOptions) -> bool:
     if _image_bytes(table) or options.image_field in table.columns or is_template(options.image_field or "", table):
         return True
     listed = ((column, table.paths_in(column)) for column in table.columns)
-    return any(any(map(names_image, some)) or (some and names.fits(names.IMAGE, name)) for name, some in listed)
+    trusts_header = not _is_class_list(table)
+    return any(
+        any(map(names_image, some)) or (some and trusts_header and names.fits(names.IMAGE, name))
+        for name, some in listed
+    )
+
+
+def _is_class_list(table: Table) -> bool:
+    return names.CLASS_LIST.search(plain_name(paths.name(table.file.name))) is not None
 
 
 def key_columns(table: Table) -> list[str]:
@@ -57,7 +65,7 @@ def has_named_keys(table: Table, options: ReadOptions) -> bool:
 
 def finds_images(table: Table, options: ReadOptions) -> bool:
     """A list of classes has numbers for keys too, and images are often called 1.jpg."""
-    if names.CLASS_LIST.search(plain_name(paths.name(table.file.name))):
+    if _is_class_list(table):
         return False
     finder = TableFinder(options.images)
     with suppress(UsageError):  # The same names lie in several folders.

@@ -38,6 +38,8 @@ def put_pairs(root, image, mask, numbers=(1, 2, 10)):
         ("{}.jpg", "{}_mask.png", None),
         ("train/{}_sat.jpg", "train/{}_mask.png", "train"),
         ("{}.jpg", "{}.png", None),
+        ("img_{}.png", "label_{}.png", None),
+        ("label_{}.jpg", "label_{}_mask.png", None),
         ("{}.jpg", "masks/{}.png", None),
     ],
 )
@@ -135,16 +137,59 @@ def test_x_and_y_folders_are_images_and_masks(tmp_path):
     assert found == [("test", None, ["mask"]), ("train", None, ["mask"])]
 
 
-def test_two_masks_that_are_named_in_different_ways_are_both_packed(tmp_path):
-    for name in ("manual/01_manual1.png", "mask/01_test_mask.png"):
+def test_the_first_manual_mask_comes_before_the_field_of_view(tmp_path):
+    masks = {
+        "mask": "1st_manual/01_manual1.png",
+        "mask_manual_2_nd": "2nd_manual/01_manual2.png",
+        "mask_2": "mask/01_test_mask.png",
+    }
+    for name in masks.values():
         put_mask(put_images(tmp_path, "images/01_test.jpg") / name)
-    (row,) = read_rows(tmp_path)
-    assert len(pictures_of(row)) == 2
+    assert masks_of(tmp_path) == {"images/01_test.jpg": masks}
 
 
-def test_flat_pictures_with_the_images_names_are_asked_about_whatever_their_folder_is_called(tmp_path):
+@pytest.mark.parametrize(
+    ("image", "mask", "other", "unused"),
+    [
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png", "SegmentationClassVisualization/1.jpg", None),
+        ("raw/{}.jpg", "masks/{}_mask.png", "overlay/1_overlay.jpg", None),
+        ("images/train/{}.jpg", "labels/train/{}.png", "depth/train/1.png", None),
+        ("val/rgb/{}.jpg", "val/labels/{}.png", "val/depth/1.png", "val/depth"),
+    ],
+)
+def test_other_pictures_beside_masked_images_are_no_class(tmp_path, image, mask, other, unused):
+    expected, unused = put_pairs(tmp_path, image, mask), unused or other.partition("/")[0]
+    rows = read_rows(put_images(tmp_path, other))
+    assert (masks_of(tmp_path), unused_in(rows, tmp_path)) == (expected, [unused])
+    assert column(samples_in(rows), "classes") == [None] * 3
+    rows = read_rows(tmp_path, tmp_path / unused)
+    assert (len(rows), unused_in(rows, tmp_path)) == (4, [])
+
+
+def test_masked_copies_beside_the_folder_of_images_are_no_class(tmp_path):
+    expected = put_pairs(tmp_path, "image/{}.png", "label/{}.png")
+    expected |= put_pairs(tmp_path, "aug/image_{}_7.png", "aug/mask_{}_7.png")
+    assert (masks_of(tmp_path), column(read_rows(tmp_path), "classes")) == (expected, [None] * 6)
+
+
+@pytest.mark.parametrize("masked", [["raw", "cooked"], ["cooked"]])
+def test_a_class_may_have_a_name_that_folders_of_images_have_too(tmp_path, masked):
+    put_images(tmp_path, "raw/1.jpg", "cooked/1.jpg")
+    for name in masked:
+        put_mask(tmp_path / name / "1_mask.png")
+    assert column(read_rows(tmp_path), "classes") == [["cooked"], ["raw"]]
+
+
+def test_a_list_of_pixel_values_is_no_table_of_images(tmp_path):
+    expected = put_pairs(tmp_path, "train/{}.jpg", "train/{}_mask.png")
+    put(tmp_path / "train/_classes.csv", "Pixel Value, Class\n0, background\n1, picture\n2, table\n")
+    assert (masks_of(tmp_path), unused_in(read_rows(tmp_path), tmp_path)) == (expected, ["train/_classes.csv"])
+
+
+@pytest.mark.parametrize("suffix", ["", "_1stHO"])
+def test_flat_pictures_with_the_images_names_are_asked_about_whatever_their_folder_is_called(tmp_path, suffix):
     for name in "ab":
-        put_mask(put_images(tmp_path, f"rgb/{name}.jpg") / f"semantic/{name}.png")
+        put_mask(put_images(tmp_path, f"rgb/{name}.jpg") / f"semantic/{name}{suffix}.png")
     with pytest.raises(UsageError, match="look like masks"):
         read_rows(tmp_path)
     rows = read_rows(tmp_path / "rgb", masks=str(tmp_path / "semantic"))
