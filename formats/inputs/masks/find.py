@@ -108,13 +108,7 @@ class _Search:
         ]
         pairs = list(filter(self._is_plausible, pairs))
         self._beside = {pair.images: self._beside[pair.images] for pair in pairs}
-        for url in [url for url in self.pictures if url in self._images and url not in self._beside]:
-            if found := match_by_look(url, self.pictures[url], drawings=url == self._named):
-                endings = tuple(found.keys)
-                masks = [name for name in self.pictures[url] if name.endswith(endings)]
-                if not self._are_listed or set(masks).isdisjoint(self._images[url]):
-                    self.matches[url, url], self._beside[url] = found, masks
-                    pairs.append(Pair(url, url, set().union(*found.keys.values())))
+        pairs += self._pairs_by_look()
         for folder, masks in self._beside.items():
             self._images[folder] = sorted(set(self._images[folder]) - set(masks))
         folders = ImageFolders(self._images, self._inventory)
@@ -132,6 +126,16 @@ class _Search:
                     self._apart.add(url)
                 pairs += found
         return pairs
+
+    def _pairs_by_look(self) -> Iterator[Pair]:
+        for url, names in self.pictures.items():
+            is_open = url in self._images and url not in self._beside
+            if is_open and (found := match_by_look(url, names, drawings=url == self._named)):
+                endings = tuple(found.keys)
+                masks = [name for name in names if name.endswith(endings)]
+                if not self._are_listed or set(masks).isdisjoint(self._images[url]):
+                    self.matches[url, url], self._beside[url] = found, masks
+                    yield Pair(url, url, set().union(*found.keys.values()))
 
     def _is_named(self, folder: str) -> bool:
         return self._named is not None and lies_in(folder, self._named)

@@ -85,19 +85,22 @@ def _may_follow(ending: str, image_ending: str) -> bool:
 
 def _image_ending(folder: str, ending: str, partners: dict[str, list[str]], *, drawings: bool) -> str | None:
     """That of the images whose masks have this ending: a bare extension, else that of the busiest pictures."""
-    ranks = {}
-    for other, keys in partners.items():
+    bare = {other: keys for other, keys in partners.items() if other.rfind(".") == 0}
+    busy_shares = {}
+    for other, keys in (bare or partners).items():
         for key in spread(keys, LOOKED_AT):
             mask = look_at(f"{folder}/{key}{ending}")
-            if not (mask and mask.is_flat and mask.has_flat_shapes) or (mask.is_drawing and not drawings):
+            if not (mask and mask.is_flat) or (mask.is_drawing and not drawings):
                 return None
             image = look_at(f"{folder}/{key}{other}")
             if not (image and mask.fits(image)):
                 break
+            if mask.is_made_from(image):
+                return None
             busy_share = image.busy_share
         else:
-            ranks[other] = other.rfind(".") == 0, busy_share
-    return max(ranks, key=ranks.__getitem__, default=None)
+            busy_shares[other] = busy_share
+    return max(busy_shares, key=busy_shares.__getitem__, default=None)
 
 
 def match(images: Sequence[str], masks: Sequence[str]) -> Match | None:

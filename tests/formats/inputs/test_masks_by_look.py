@@ -18,6 +18,14 @@ def photo(number):
     return Image.fromarray(np.random.default_rng(number).integers(0, 256, (*SIZE[::-1], 3), np.uint8))
 
 
+def sky(number):
+    return Image.fromarray((np.asarray(photo(number)) // 64 + np.arange(SIZE[0])[:, None] * 2).astype(np.uint8))
+
+
+def cell(number):
+    return Image.fromarray(np.asarray(photo(number)) // 16 + np.asarray(blob(number))[:, :, None] // 255 * 240)
+
+
 def blob(number):
     picture = Image.new("L", SIZE)
     picture.paste(255, (8, 8, 40 + number, 40))
@@ -30,12 +38,21 @@ def vessels(number):
     return picture
 
 
+def crack(number):
+    """Its blurred edges have more levels than a mask has classes."""
+    values = np.zeros(SIZE[::-1], np.uint8)
+    values[number : number + 40, 20:23] = np.arange(136, 256).reshape(40, 3)
+    return Image.fromarray(values)
+
+
 def drawing(number):
     return ImageOps.invert(vessels(number))
 
 
-def cut_out(number):
-    return Image.composite(photo(number), Image.new("RGB", SIZE), blob(number).crop((8, 16, 104, 80)))
+def cut_out(number, side=30):
+    picture = Image.new("RGB", SIZE)
+    picture.paste(photo(number).crop((0, 0, side, side)))
+    return picture
 
 
 def put_all(root, pictures):
@@ -56,6 +73,7 @@ def expected(image, **masks):
         ("train/{}.png", "train/{}-lesion.png", blob),
         ("{}.jpg", "{}_roi.jpg", blob),
         ("{}.jpg", "{}_roi.png", lambda number: ImageOps.invert(blob(number))),
+        ("{}.jpg", "{}_defect.png", crack),
         ("{}.bmp", "{}m.bmp", blob),
         ("a_{}.jpg", "a_{}_1.png", blob),
         ("{}_rgb.png", "{}_sem.png", blob),
@@ -66,6 +84,11 @@ def expected(image, **masks):
 def test_any_ending(tmp_path, image, mask, draw):
     put_all(tmp_path, {image: photo, mask: draw})
     assert masks_of(tmp_path) == masks_of(tmp_path, tmp_path / "**") == expected(image, mask=mask)
+
+
+def test_a_mask_may_resemble_a_bright_object_on_black(tmp_path):
+    put_all(tmp_path, {"{}.png": cell, "{}_nuclei.png": blob})
+    assert masks_of(tmp_path) == expected("{}.png", mask="{}_nuclei.png")
 
 
 def test_two_observers_and_a_mask_without_an_image(tmp_path):
@@ -91,7 +114,10 @@ def test_classes_stay_and_so_do_copies_with_masks_of_their_own(tmp_path):
         {"{}.jpg": vessels, "{}_aug.jpg": lambda number: ImageOps.mirror(vessels(number))},
         {"{}.jpg": photo, "{}_sketch.png": drawing},
         {"{}.jpg": photo, "{}_sketch.png": lambda number: drawing(number).convert("1")},
+        {"{}_a.png": sky, "{}_b.png": photo, "{}_c.png": lambda number: ImageOps.posterize(sky(number), 3)},
+        {"{}.png": sky, "{}_aug.png": lambda number: sky(number).reduce(8).resize(SIZE, Image.NEAREST)},
         {"{}.jpg": photo, "{}_nobg.png": cut_out},
+        {"{}.png": photo, "{}_part.png": lambda number: cut_out(number, 12)},
         {"{}.jpg": photo, "{}_icon.png": lambda number: blob(number).resize((48, 48), Image.NEAREST)},
     ],
 )
