@@ -127,7 +127,13 @@ def _guess(tables: Sequence[Candidates], withheld: Collection[str], options: Rea
             raise several_labels(where, "columns", _distinct_names([*classes, *flags]), advice)
         return replace(options, label_columns=tuple(_distinct_names([x for some in flag_sets for x in some])))
     classes += [x for table, some in zip(tables, flag_sets) for x in some if may_be_label(x, table)]
-    classes = [column for column in classes if column.distinct > 1] or classes
+    classes = [column for column in classes if column.distinct > 1] or ([] if targets else classes)
+    if len(classes) == 1 and targets and names.is_unnamed(classes[0].name):
+        raise UnclearLabel(
+            f"{where} has no header to say which column is the label.\n"
+            f"  --label {classes[0].name}: its values are the classes\n"
+            f"  --target {targets[0].name}: its numbers are a regression target"
+        )
     if any(table.has_boxes for table in tables):
         classes = [column for column in classes if column.varies] or classes
     chosen = _distinct_names(_narrowed(classes, ()) or targets * (len(_distinct_names(targets)) == 1))

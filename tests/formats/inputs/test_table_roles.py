@@ -46,6 +46,21 @@ def test_what_is_never_a_class(table, header, cells):
     assert {sample["label_kind"] for sample in table(header, cells).values()} == {LabelKind.NONE}
 
 
+def test_a_constant_is_no_class_beside_measurements(table):
+    samples = table("", lambda n: f"{n / 7 - 2},0,{n * 1.1 + 0.05}")
+    assert {sample["label_kind"] for sample in samples.values()} == {LabelKind.NONE}
+
+
+def test_without_a_header_classes_beside_fractions_need_a_choice(table):
+    def cells(n):
+        return f"{n % 4 / 3},{['mono', 'poly'][n % 2]}"
+
+    with pytest.raises(UsageError, match=r"--label column3.*\n.*--target column2"):
+        table("", cells)
+    assert classes(table("", cells, label="column3"), 0, 1) == [["mono"], ["poly"]]
+    assert classes(table("wear,cell", cells), 0, 1) == [["mono"], ["poly"]]
+
+
 def test_a_vehicle_is_no_split(table):
     assert classes(table("kind", lambda n: ["train", "bus", "car"][n % 3]), 0, 1) == [["train"], ["bus"]]
 
