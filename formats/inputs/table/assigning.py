@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, filterfalse
 
 import numpy as np
 
@@ -17,10 +17,13 @@ from shardwright.formats.inputs.table.image_columns import find_pictures
 from shardwright.formats.inputs.table.known_layouts import with_known_layouts
 from shardwright.formats.inputs.table.label_choice import Candidates, choose_label, is_prose
 from shardwright.formats.inputs.table.label_roles import ClassColumn, FlagColumns, LabelRole
-from shardwright.formats.inputs.table.profile import Column, Level
+from shardwright.formats.inputs.table.profile import Column, Level, number_of
 from shardwright.formats.inputs.table.roles import Roles
 from shardwright.formats.inputs.table.split_roles import find_split
 from shardwright.storage.errors import UsageError
+
+# The largest plates have so many columns of wells.
+_LARGEST_GRID = 48
 
 
 @dataclass
@@ -225,6 +228,8 @@ def _with_fields(draft: _Draft, levels: Mapping[str, Level], options: ReadOption
     }
     # A width that differs among an image's boxes is theirs.
     sizes = names.named(listed, "width", "height", "w", "h") if roles.boxes else []
-    placed = {*sizes, *names.points_among(name for name, column in draft.free.items() if column.is_numeric)}
+    numeric = {name: filterfalse(is_gap, column.values) for name, column in draft.free.items() if column.is_numeric}
+    large = [name for name, values in numeric.items() if max(map(number_of, values)) > _LARGEST_GRID]
+    placed = {*sizes, *names.points_among(numeric, large)}
     in_pixels = tuple(sorted(name for name, column in draft.free.items() if column.is_in_pixels or name in placed))
     return replace(roles, listed=tuple(listed), numbers=numbers, fields=tuple(fields), in_pixels=in_pixels)

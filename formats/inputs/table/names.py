@@ -1,7 +1,7 @@
 """What columns are usually called. All patterns are for names as labels.plain_name spells them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from shardwright.formats.inputs.labels import plain_name
 from shardwright.storage.errors import UsageError
@@ -71,7 +71,10 @@ NEVER_LABEL = re.compile(
 )
 #: In the name of a file that lists classes, not images.
 CLASS_LIST = re.compile(r"classes|categories|class_?(names|list|dict|map)|label_?(map|names)|signnames")
+#: Two numbers under such a name are a point.
+POINT = re.compile(r"(.*_)?(cent(er|re)|pos|position|loc|location|xy|corner|tip|peak|click|gaze)")
 _AXIS = re.compile(r"(?<![a-z])x|x(?![a-z])")
+_COLUMN_AXIS = re.compile(r"(?<![a-z])col(umn)?(?![a-z])")
 
 
 def fits(pattern: re.Pattern[str], name: str) -> bool:
@@ -88,10 +91,14 @@ def named(columns: Iterable[str], *usual: str) -> list[str]:
     return [column for name in usual for column in columns if plain_name(column) == name]
 
 
-def points_among(columns: Iterable[str]) -> list[str]:
-    """The pairs whose names differ in just an x and a y, such as x_nose and y_nose."""
+def points_among(columns: Iterable[str], large: Container[str]) -> list[str]:
+    """The pairs whose names differ in just an x and a y, such as x_nose and y_nose, or in a column and a row.
+
+    large: the columns whose numbers are too high to count the wells of a plate or the tiles of a grid.
+    """
     by_name = {plain_name(column): column for column in columns}
-    twins = ((name, _AXIS.sub("y", name, count=1)) for name in by_name)
+    twins = [(name, _AXIS.sub("y", name, count=1)) for name in by_name]
+    twins += [(name, _COLUMN_AXIS.sub("row", name, count=1)) for name in by_name if by_name[name] in large]
     return [by_name[name] for x, y in twins if x != y and y in by_name for name in (x, y)]
 
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shardwright.formats.inputs.labels import is_gap, is_pixel_name
+from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.nested import has_coordinates
 from shardwright.formats.inputs.table.source import Columns, Row, are_plain_paths, in_batches, path_of
 
@@ -29,6 +30,8 @@ MOST_VALUES, _MOST_ROWS, _ROWS_PER_COLUMN = 512, 1000, 8
 _EXACT = 2**53
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _RUNS = re.compile(r"(\d{1,10} [1-9]\d{0,9}(?: |$)){4,}")
+# A place on the earth has more decimals.
+_POINT = re.compile(r"[\[( ]*\d+(\.\d\d?)?[,; ]+\d+(\.\d\d?)?[\]) ]*")
 _KEY, _DIGIT = re.compile(r"""["'](\w+)["']\s*:"""), re.compile(r"\d")
 _HIDDEN = (None, "?", "-", "NA", "nan", "NaN", -1, -1.0)
 _EMPTY = xxh3_64_intdigest(b"")
@@ -154,11 +157,13 @@ class Column:
 
     @cached_property
     def is_in_pixels(self) -> bool:
-        """Whether it holds run lengths, or numbers under a name for pixel geometry: its own, or a key's."""
+        """Whether it holds run lengths, points, or numbers under a name for pixel geometry: its own, or a key's."""
         texts = [str(value)[:2000] for value in self.values[:64]]
         keys = {self.name, *(key for text in texts for key in _KEY.findall(text))}
         is_named = any(map(is_pixel_name, keys)) and any(map(_DIGIT.search, texts))
-        return is_named or 2 * sum(has_coordinates(text) or _are_run_lengths(text) for text in texts) > len(texts)
+        if is_named or (names.fits(names.POINT, self.name) and any(map(_POINT.fullmatch, texts))):
+            return True
+        return 2 * sum(has_coordinates(text) or _are_run_lengths(text) for text in texts) > len(texts)
 
     def where(self, values: Iterable[Any]) -> NDArray[np.bool_]:
         """Which of the compared rows have one of these values."""

@@ -172,6 +172,22 @@ def test_a_pair_of_columns_for_a_point_is_in_pixels(tmp_path, x, y):
 
 
 @pytest.mark.parametrize(
+    ("header", "cells", "in_pixels"),
+    [
+        ("row,col", "120,340", ["col", "row"]),
+        ("Fovea Row,Fovea Column", "12.5,340.5", ["Fovea Column", "Fovea Row"]),
+        ("row,col", "16,24", None),
+        ("center", '"(120, 340)"', ["center"]),
+        ("nose_position", '"[12.5, 34]"', ["nose_position"]),
+        ("center", "3", None),
+        ("location", '"48.1371, 11.5754"', None),
+    ],
+)
+def test_rows_columns_and_pairs_are_in_pixels_unless_they_are_wells_sites_or_places(tmp_path, header, cells, in_pixels):
+    assert table_samples(tmp_path, f"image,label,{header}", f"p0.jpg,cat,{cells}")["p0"]["pixel_fields"] == in_pixels
+
+
+@pytest.mark.parametrize(
     ("cell", "in_pixels"), [("4120 6 4824 7 5527 9 6231 9", ["annotation"]), ("3 5 8 9 12 14 15 20", None)]
 )
 def test_run_lengths_are_in_pixels_under_any_name(tmp_path, cell, in_pixels):
