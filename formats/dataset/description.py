@@ -86,8 +86,10 @@ class Contents(Struct, frozen=True, omit_defaults=True):
     label_width: int = 0
     #: The --features naming of TFRecord's features. None for our own.
     features: str | None = None
-    #: Some samples have members other than a mask. Only set in a build with tar or Parquet, whose cards go by it.
+    #: Some samples have members other than a mask. Only set in a build with Parquet, which has a column for them.
     has_members: bool = False
+    #: The names of those members, for the card of tar shards. Of very many, only the first.
+    member_names: tuple[str, ...] = ()
     #: The float fields that 32 bits would round. TFRecord also has their exact values.
     exact_fields: tuple[str, ...] = ()
 

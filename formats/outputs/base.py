@@ -116,8 +116,8 @@ class Survey(NamedTuple):
     without_caption: int
     #: How many samples have a label list, or boxes, of each length.
     label_counts: Mapping[int, int]
-    #: How many have members other than a mask.
-    with_members: int = 0
+    #: Of the members other than a mask.
+    member_names: Sequence[str] = ()
     #: The fields with a value that a 32-bit float would round.
     double_fields: Sequence[str] = ()
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from shardwright.formats.dataset.description import Dataset, File
+from shardwright.formats.images.check import IMAGE_EXTENSIONS
 from shardwright.storage import paths
 
 CARD_FILE = "README.md"
@@ -18,11 +19,23 @@ CLASS_IDS = {b"holds": b"class ids"}
 
 _DTYPES = {pa.int64(): "int64", pa.float32(): "float32", pa.float64(): "float64", pa.string(): "string"}
 _DTYPES |= {pa.binary(): "binary", pa.json_(): "json", IMAGE: "image"}
+_MEMBER_TYPES = {
+    **dict.fromkeys(("txt", "text", "transcript"), pa.string()),
+    **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), pa.int64()),
+    **dict.fromkeys(("json", "jsn"), pa.json_()),
+    **dict.fromkeys(("npy", "npz", "pth", "ten", "tb", "mp", "msg", "cbor", "gz", "bz2", "xz", "zst", "lz4", "zip")),
+}
 _TASKS = {"single": "image-classification", "list": "image-classification", "boxes": "object-detection"}
 # The Hub refuses a card with 50,000 short names, which take 1.3 MB. Each has its id and an indent beside it.
 _MOST_NAME_BYTES, _BYTES_BESIDE_A_NAME = 800_000, 24
 _PLAIN_WORDS = re.compile(r"[A-Za-z_][A-Za-z0-9_./ -]*")
 _MOST_LISTED_SHARDS, _CLASSES_SHOWN, _LONGEST_SHOWN = 1000, 50, 100
+
+
+def member_type(name: str) -> pa.DataType | None:
+    """What the reader of tar shards makes of a member. None for an array or object, whose shape is not known here."""
+    extension = name.rpartition(".")[2].lower()
+    return IMAGE if extension in IMAGE_EXTENSIONS else _MEMBER_TYPES.get(extension, pa.binary())
 
 
 def label_names(classes: Mapping[str, str], schema: pa.Schema) -> list[str]:

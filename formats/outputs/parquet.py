@@ -171,7 +171,7 @@ class ParquetFormat(OutputFormat):
         return f"datasets.load_dataset({paths.join(folder, 'parquet')!r}, split={split!r})"
 
     def settle(self, contents: Contents, survey: Survey) -> Contents:
-        return msgspec.structs.replace(contents, has_members=survey.with_members > 0)
+        return msgspec.structs.replace(contents, has_members=bool(survey.member_names))
 
     def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
         """The page header, key and identity, and the first caption, which is in two columns."""

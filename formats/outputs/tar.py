@@ -24,6 +24,8 @@ from shardwright.formats.sample import Numbers
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError
 
+_MOST_COLUMNS = 100
+
 
 class TarWriter(RecordWriter):
     def begin_rows(self, rows: pa.Table) -> None:
@@ -168,13 +170,15 @@ def brace_pattern(shards: list[File]) -> str:
     return f"{stems[0]}-{ranges[0] if len(ranges) == 1 else '{' + ','.join(ranges) + '}'}.tar"
 
 
-def _schema(contents: Contents) -> pa.Schema:
+def _schema(contents: Contents) -> pa.Schema | None:
     """As Hugging Face datasets reads a sample. Left to itself it goes by the first five, and fails on a rare field."""
-    fields = [pa.field(contents.image_extension, hugging_face.IMAGE)]
-    fields += [pa.field(MASK_MEMBER, hugging_face.IMAGE)] * bool(contents.mask)
-    fields += [pa.field("cls", pa.int64(), metadata=hugging_face.CLASS_IDS)] * (contents.label_kind == "single")
-    fields += [pa.field("txt", pa.string())] * contents.has_captions
-    fields += [pa.field("json", pa.json_())] * contents.has_json
+    own = {MASK_MEMBER: contents.mask, "cls": contents.label_kind == "single"}
+    own |= {"txt": contents.has_captions, "json": contents.has_json}
+    names = [contents.image_extension, *filter(own.get, own), *contents.member_names]
+    types = {name: hugging_face.member_type(name) for name in names}
+    if len(contents.member_names) > _MOST_COLUMNS or None in types.values():
+        return None
+    fields = [pa.field(x, types[x], metadata=hugging_face.CLASS_IDS if x == "cls" and own[x] else None) for x in types]
     return pa.schema([*fields, ("__key__", pa.string()), ("__url__", pa.string())])
 
 
@@ -219,10 +223,9 @@ class TarFormat(OutputFormat):
     def side_files(self, dataset: Dataset, faces: Faces) -> dict[str, bytes]:
         """open_clip's sizes.json and the wids shard index, which both have to lie beside the shards.
 
-        The card keeps Hugging Face datasets from taking them for data. It cannot know the types of other members.
+        The card keeps Hugging Face datasets from taking them for data.
         """
-        schema = None if dataset.contents.has_members else _schema(dataset.contents)
-        files = {f"tar/{hugging_face.CARD_FILE}": hugging_face.card(dataset, self.name, schema, {})}
+        files = {f"tar/{hugging_face.CARD_FILE}": hugging_face.card(dataset, self.name, _schema(dataset.contents), {})}
         for name, split in dataset.splits.items():
             shards = {paths.name(shard.path): shard for shard in split.shards["tar"]}
             listed = [{"url": url, "nsamples": shard.samples, "filesize": shard.bytes} for url, shard in shards.items()]
@@ -238,8 +241,8 @@ class TarFormat(OutputFormat):
         return f'webdataset.WebDataset({pattern!r}, shardshuffle=100).decode("pil")'
 
     def settle(self, contents: Contents, survey: Survey) -> Contents:
-        lacks_captions = survey.without_caption > 0
-        return msgspec.structs.replace(contents, lacks_captions=lacks_captions, has_members=survey.with_members > 0)
+        lacks_captions, names = survey.without_caption > 0, tuple(survey.member_names[: _MOST_COLUMNS + 1])
+        return msgspec.structs.replace(contents, lacks_captions=lacks_captions, member_names=names)
 
     def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
         """Each member has a header and is padded, and a caption is in two of them."""

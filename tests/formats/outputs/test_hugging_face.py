@@ -102,10 +102,7 @@ def test_load_dataset_opens_the_parquet_of_every_kind_of_label(tmp_path_factory,
 
 @pytest.mark.torch
 def test_load_dataset_opens_the_tars(tmp_path_factory, tmp_path):
-    outs = {kind: parquet_build(tmp_path_factory, kind) for kind in KINDS if kind != "masks"}
-    outs["only masks"] = tmp_path / "out"
-    dropped = [word for name in ("left", "empty.bin", "z.bin") for word in ("--drop-field", name)]
-    build(parquet_build(tmp_path_factory, "masks"), "-o", tmp_path / "out", "--to", "tar", *dropped)
+    outs = {kind: parquet_build(tmp_path_factory, kind) for kind in KINDS}
     found = dict(zip(outs, loaded(tmp_path, *(repr(f"{out}/tar") for out in outs.values()))))
     for kind, out in outs.items():
         assert found[kind]["splits"] == list(described(out)["splits"])
@@ -117,8 +114,13 @@ def test_load_dataset_opens_the_tars(tmp_path_factory, tmp_path):
             **json.loads(entry["fields"]),
         }
     assert [row["json"]["rare"] for row in found["awkward"]["rows"] if row["cls"] == -1] == [{"a": [1, None]}]
-    masks = [row["mask.png"] for row in found["only masks"]["rows"]]
+    masks = [row["mask.png"] for row in found["masks"]["rows"]]
     assert sorted(filter(None, masks)) == sorted(mask_ids(n).tolist() for n in range(12) if n != 5)
+    members = {row["key"]: {x["name"]: x["bytes"] for x in row["members"]} for row in parquet_rows(outs["masks"])}
+    for row in found["masks"]["rows"]:
+        own = members[row["__key__"]]
+        assert row["z.bin"] == (own["z.bin"].hex() if "z.bin" in own else None)
+        assert (row["left.png"] is None) == ("left.png" not in own)
 
 
 @pytest.mark.torch

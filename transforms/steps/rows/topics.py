@@ -73,8 +73,9 @@ class Topic(StrEnum):
     OTHER_BYTES = auto()
     #: Samples that an earlier build keeps from the split that the input gives.
     NOT_WHERE_GIVEN = auto()
-    #: Samples. Name: their image format, mask layout, target field, or Trait.
+    #: Samples. Name: their image format, a member's name, mask layout, target field, or Trait.
     IMAGE_FORMATS = auto()
+    MEMBERS = auto()
     MASKS = auto()
     TARGETS = auto()
     TRAITS = auto()
@@ -116,8 +117,6 @@ class Trait(StrEnum):
     #: Its first caption is not empty.
     CAPTION_TEXT = auto()
     FIELDS = auto()
-    #: Other than a mask.
-    MEMBERS = auto()
     HASHED_KEY = auto()
     #: The previous build had it, or only the history knows it.
     KEPT = auto()

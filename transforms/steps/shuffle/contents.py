@@ -7,6 +7,7 @@ from shardwright.formats.containers.example import field_type, has_doubles
 from shardwright.formats.dataset.description import Contents, FieldType, Masks
 from shardwright.formats.images.check import extension_of
 from shardwright.formats.images.mask_layouts import common_layout
+from shardwright.formats.members import MASK_MEMBER
 from shardwright.formats.outputs import OUTPUT_FORMATS, output_format, output_formats
 from shardwright.formats.outputs.base import OutputFormat, Survey
 from shardwright.formats.sample import LabelKind, Numbers
@@ -58,9 +59,15 @@ def _survey(tally: Tally, contents: Contents) -> Survey:
         samples,
         samples - having.get(Trait.CAPTION_TEXT, 0) if contents.has_captions else 0,
         {length: count for _, length, count in lengths},
-        having.get(Trait.MEMBERS, 0),
+        _member_names(tally),
         [name for name, kinds in _field_kinds(tally).items() if has_doubles(kinds)],
     )
+
+
+def _member_names(tally: Tally) -> list[str]:
+    """Other than a mask's."""
+    counts = tally.by_name(Topic.MEMBERS)
+    return [name for name in counts if name != MASK_MEMBER or counts[name] > tally.total(Topic.MASKS)]
 
 
 def _titles(outputs: Iterable[OutputFormat]) -> str:
@@ -88,7 +95,7 @@ def _masks(layouts: dict[str, int], samples: int, outputs: list[OutputFormat]) -
 
 def format_notes(tally: Tally, contents: Contents, settings: Settings) -> Iterator[str]:
     outputs = output_formats(settings.formats)
-    if Trait.MEMBERS in tally.by_name(Topic.TRAITS) and not any(output.holds_members for output in outputs):
+    if _member_names(tally) and not any(output.holds_members for output in outputs):
         yield (
             f"{_titles(outputs)} has no place for the samples' other tar members and pictures. "
             f"Add {_names_of(lambda output: output.holds_members)} to --to to keep them."

@@ -66,8 +66,9 @@ def _count_other_bytes(rows: pa.Table, tally: Tally) -> None:
     if not columns.is_empty(rows["boxes"]):
         tally.add(Topic.OTHER_BYTES, rows["split"], amount=_BYTES_OF_AN_EDGE * columns.lengths(rows["boxes"]))
     if not columns.is_empty(rows["members"]):
-        listed = (member_spans(members) if members else () for members in utf8(rows["members"]))
+        listed = [member_spans(members) if members else () for members in utf8(rows["members"])]
         tally.add(Topic.OTHER_BYTES, rows["split"], amount=[sum(span[2] for _, span in spans) for spans in listed])
+        tally.add(Topic.MEMBERS, [name for spans in listed for name, _ in spans])
 
 
 def _count_for_readers(rows: pa.Table, tally: Tally) -> None:
@@ -75,9 +76,6 @@ def _count_for_readers(rows: pa.Table, tally: Tally) -> None:
     if not columns.is_empty(rows["members"]):
         found = [columns.mask(pc.match_substring(rows["members"], f',"{layout}"]')).sum() for layout in LAYOUTS]
         tally.add(Topic.MASKS, list(LAYOUTS), amount=found)
-        # Several members, or one whose entry does not end with a mask's layout.
-        others = pc.match_substring_regex(rows["members"], r'\],\["|[^"]\]\]$')
-        tally.add(Topic.TRAITS, Trait.MEMBERS, amount=columns.mask(others).sum())
     if not columns.is_empty(rows["target_field"]):
         tally.add(Topic.TARGETS, names := pc.drop_null(rows["target_field"]))
         kinds = value_kinds(pc.drop_null(rows["target"]).to_pylist())
