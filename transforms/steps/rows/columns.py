@@ -1,6 +1,7 @@
 """Whole-column operations on rows."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,34 @@ from shardwright.formats.split_names import held_out_rank
 from shardwright.transforms.steps.rows.stage_columns import TYPES
 
 Mask = NDArray[np.bool_]
+_FEW_COLUMNS = 12
 
 
 def put(rows: pa.Table, **columns: Any) -> pa.Table:
     """Add or replace columns. None stands for a column of nulls."""
     for name, values in columns.items():
         if values is None:
-            values = pa.nulls(len(rows), TYPES[name])
+            columns[name] = _nulls(len(rows), TYPES[name])
         elif not isinstance(values, pa.Array | pa.ChunkedArray):
-            values = pa.array(values, TYPES.get(name))
+            columns[name] = pa.array(values, TYPES.get(name))
+    if len(columns) > _FEW_COLUMNS:
+        columns = dict(zip(rows.column_names, rows.columns)) | columns
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
+    for name, values in columns.items():
         place = rows.schema.get_field_index(name)
         rows = rows.append_column(name, values) if place < 0 else rows.set_column(place, name, values)
     return rows
 
 
+@lru_cache(maxsize=32)
+def _nulls(count: int, kind: pa.DataType) -> pa.Array:
+    """Columns of one type share their zeroed memory."""
+    return pa.nulls(count, kind)
+
+
 def with_at_least(rows: pa.Table, names: Iterable[str]) -> pa.Table:
-    return put(rows, **{name: None for name in names if name not in rows.column_names})
+    there = set(rows.column_names)
+    return put(rows, **{name: None for name in names if name not in there})
 
 
 def update(rows: pa.Table, where: Mask, **columns: Any) -> pa.Table:
