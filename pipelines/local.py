@@ -6,14 +6,18 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shardwright.formats.dataset.description import find_dataset, read_dataset
 from shardwright.formats.inputs.reading.sharing import with_large_chunks_shared
+from shardwright.formats.outputs import output_formats
 from shardwright.pipelines.outcome import Outcome
 from shardwright.pipelines.progress import shown_progress
 from shardwright.pipelines.runners.beam_logging import logging_left_alone
+from shardwright.pipelines.runners.local import own_process
 from shardwright.pipelines.runners.local.own_process import (
     UNCALLED_BY_BEAM,
     UNUSED_BY_ARROW,
@@ -69,9 +73,13 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
         # Only this machine reads what is staged, so it need not go to an object store.
         settings = replace(settings, scratch=spill)
         stack.enter_context(hidden(UNUSED_BY_ARROW))
-        # Workers are forked first, while this process has no thread, no connection and no lock to pass on.
-        pool = stack.enter_context(LocalPool(options.workers or cores(), spill))
+        start_pool = cache(lambda: stack.enter_context(LocalPool(options.workers or cores(), spill)))
+        # Workers are forked while this process has no thread, no connection and no lock to pass on.
+        if not own_process.is_ours or any(map(paths.is_remote, [*locations, str(options.images)])):
+            start_pool()
         inputs = find_inputs(locations, options.reading(), settings, say)
+        _load_steps(settings)
+        pool = start_pool()
         stack.enter_context(launch_cache())
         if not options.dry_run:
             stack.enter_context(claimed(settings.out))
@@ -102,6 +110,13 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
         dataset = read_dataset(settings.out)
         kept, reused = pool.count(Counter.SAMPLES_KEPT), pool.count(Counter.SAMPLES_REUSED)
         return Outcome("unchanged" if dataset == before else "built", settings.out, dataset, kept, reused=reused)
+
+
+def _load_steps(settings: Settings) -> None:
+    """Workers inherit these and the readers, which each would otherwise load while the graph waits: 4% for 100 photos."""
+    for step in ("identities.resolving", "copies.finding", "split.assignment", "write.writing"):
+        import_module(f"shardwright.transforms.steps.{step}")
+    output_formats(settings.formats)
 
 
 def _load_report(_: None) -> Iterable[None]:
