@@ -113,7 +113,7 @@ def build_locally(locations: Sequence[str], options: BuildOptions, settings: Set
 
 
 def _load_steps(settings: Settings) -> None:
-    """Workers inherit these and the readers, which each would otherwise load while the graph waits: 4% for 100 photos."""
+    """Workers inherit these and the readers. Loading them while the graph waits costs 5% for 100 photos."""
     for step in ("identities.resolving", "copies.finding", "split.assignment", "write.writing"):
         import_module(f"shardwright.transforms.steps.{step}")
     output_formats(settings.formats)

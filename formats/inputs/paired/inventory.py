@@ -4,14 +4,14 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import filterfalse, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
 from shardwright.formats.dataset.description import is_build
 from shardwright.formats.inputs.reading.files import extension_of, is_picture_name, walk_runs
-from shardwright.formats.litter import is_litter
+from shardwright.formats.litter import without_litter
 from shardwright.formats.split_names import nearest_split, split_of_folder, told_apart
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import DataError
@@ -57,21 +57,21 @@ def _unchanged(names: list[str], digest: int, folder: str) -> list[str]:
 
 
 def _of_sort(names: Iterable[str], sort: str) -> list[str]:
-    return _by_sort(filterfalse(is_litter, names)).get(sort, [])
+    return _by_sort(without_litter(list(names))).get(sort, [])
 
 
-def _by_sort(names: Iterable[str]) -> dict[str, list[str]]:
+def _by_sort(names: list[str]) -> dict[str, list[str]]:
+    if names and "." in names[0] and "/".join([*names, ""]).count(f".{names[0].rpartition('.')[2]}/") == len(names):
+        return {_sort_of(names[0]): names}
     sorts: dict[str, list[str]] = {}
-    by_ending: dict[str, list[str]] = {}
-    ending = "/"  # No name ends so.
     for name in names:
-        if not name.endswith(ending):
-            ending = name[name.rfind(".") :] if "." in name else "/"
-            if ending not in by_ending:
-                by_ending[ending] = sorts.setdefault(IMAGES if is_picture_name(ending) else extension_of(ending), [])
-            same_sort = by_ending[ending]
-        same_sort.append(name)
+        sorts.setdefault(_sort_of(name[max(name.rfind("."), 0) :]), []).append(name)
     return sorts
+
+
+@lru_cache(maxsize=256)
+def _sort_of(name: str) -> str:
+    return IMAGES if is_picture_name(name) else extension_of(name)
 
 
 def _between(names: list[str], first: str, last: str) -> list[str]:
@@ -105,7 +105,7 @@ class Inventory:
     def add_folder(self, folder: str) -> None:
         """Only what lies directly in it."""
         if folder not in self._folders:
-            self._folders[folder] = _by_sort(filterfalse(is_litter, store_for(folder).file_names(folder)))
+            self._folders[folder] = _by_sort(without_litter(list(store_for(folder).file_names(folder))))
 
     def having(self, sort: str) -> dict[str, list[str]]:
         """The sorted names of the files with an extension, or of the IMAGES, by folder."""

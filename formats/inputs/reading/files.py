@@ -4,12 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import filterfalse
 from typing import Any
 
 from shardwright.formats.images.check import IMAGE_EXTENSIONS
 from shardwright.formats.json.stream import read_elements
-from shardwright.formats.litter import is_litter
+from shardwright.formats.litter import is_litter, without_litter
 from shardwright.formats.text import decode_text
 from shardwright.storage import paths, read_spans, store_for
 
@@ -107,7 +106,7 @@ def walk_runs(root: str, folder: str) -> Iterator[tuple[str, list[str]]]:
     url = (root + folder).rstrip("/") or "/"
     for found, names in store_for(url).walk_runs(url):
         inner = found[len(root) :]
-        if not is_passed_over(inner[:-1]) and (names := list(filterfalse(is_litter, names))):
+        if not is_passed_over(inner[:-1]) and (names := without_litter(names)):
             yield inner, names
 
 

@@ -4,12 +4,14 @@ import math
 import re
 from functools import lru_cache
 from html import unescape
+from itertools import chain
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element
 
 from shardwright.formats.inputs.annotations.boxes import set_boxes, stated_size
 from shardwright.formats.inputs.labels import BadLabel, is_pixel_name
 from shardwright.formats.inputs.paired.chunk import BadAnnotation
+from shardwright.formats.inputs.voc.parsing import Parser
 from shardwright.formats.limits import MAX_JSON_DEPTH
 from shardwright.formats.sample import Reason, SampleRow, encode_fields, reject
 from shardwright.formats.text import preview_text
@@ -37,8 +39,11 @@ def image_named(head: bytes) -> str | None:
 
 
 class VocReader:
+    def __init__(self) -> None:
+        self._parser = Parser()
+
     def describe(self, sample: SampleRow, content: bytes) -> None:
-        root = _parse(content)
+        root = self._parser.parse(content)
         objects = root.findall("object") or root.findall("objects/object")
         names, corners = [], []
         fields: dict[str, list[Any]] = {name: [0] * len(objects) for name in _ALWAYS}
@@ -58,9 +63,8 @@ class VocReader:
             corners.append(box or _enclosing_box(element))
         size = root.find("size")
         stated = None if size is None else stated_size(size.findtext("width"), size.findtext("height"))
-        in_pixels = any(edge > 1 for box in corners for edge in box) or all(
-            float(edge).is_integer() for box in corners for edge in box
-        )
+        edges = list(chain.from_iterable(corners))
+        in_pixels = max(edges, default=0) > 1 or all(float(edge).is_integer() for edge in edges)
         set_boxes(sample, corners, stated, in_pixels=in_pixels)
         sample.classes, sample.fields = names, encode_fields(fields)
         sample.listed_fields, sample.pixel_fields = _listed_and_in_pixels(*fields)
@@ -72,20 +76,6 @@ class VocReader:
 @lru_cache(maxsize=256)
 def _listed_and_in_pixels(*names: str) -> tuple[list[str], list[str] | None]:
     return sorted(names), [name for name in names if name in _IN_PIXELS or is_pixel_name(name)] or None
-
-
-def _parse(content: bytes) -> Element:
-    # Entities are what lets a small file unfold into a huge one. UTF-16 would hide them from this search.
-    if b"<!ENTITY" in content or b"\0" in content:
-        raise BadAnnotation("its XML declares entities or is not UTF-8")
-    try:
-        root = fromstring(content.lstrip())
-    except (ParseError, ValueError, LookupError) as error:
-        advice = " Save it as UTF-8." if "\ufffd" in preview_text(content) or "multi-byte" in str(error) else ""
-        raise BadAnnotation(f"its XML does not parse: {error}.{advice}") from None
-    if root.tag.lower() != "annotation":
-        raise BadAnnotation(f"its XML holds <{root.tag:.80}>, not <annotation>")
-    return root
 
 
 def _numbers(element: Element, tags: tuple[str, ...]) -> list[float]:
