@@ -278,6 +278,9 @@ def _first_row(rows: Sequence[list[str]], image_field: str | None) -> tuple[int,
     named = [
         index for index in above if any(cell == image_field or names.fits(names.IMAGE, cell) for cell in rows[index])
     ]
+    if data is None:
+        # No file name shows where the data starts, and a cell such as "photo" may be a class. Titles have fewer cells.
+        named = [at for at in named if image_field in rows[at] or max(filled[:at], default=0) < filled[at]]
     # Where separators are left unquoted, the rows are wider than their header.
     if not named and data and filled[data - 1 : data] > [1] and names.fits(names.IMAGE, rows[data - 1][0]):
         return data - 1, True
@@ -287,7 +290,8 @@ def _first_row(rows: Sequence[list[str]], image_field: str | None) -> tuple[int,
         return max(range(len(filled)), key=lambda index: (min(filled[index], width), -index)), True
     # Rows above the first image may be data that lacks its image. A header has a name in that column.
     column = next(index for index, cell in enumerate(rows[data]) if names_image(cell))
-    headers = [index for index in above if rows[index][column : column + 1] not in ([], [""])]
+    counted = ["", *map(str, range(max(width - 1, 2)))]  # pandas' names for columns that have none.
+    headers = [at for at in above if rows[at][column : column + 1] not in ([], [""]) or rows[at] == counted]
     if headers:
         return headers[-1], True
     return next(

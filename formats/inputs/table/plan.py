@@ -122,12 +122,13 @@ def _open(file: InputFile, blocks: list[Block] | Table, finder: Finder, options:
 
 def _starts_with_data(table: Table, finder: Finder) -> bool:
     """Without extensions, only its numbers or finding its image tell a first row of data from a header."""
-    if any(names.fits(names.IMAGE, name) or is_id_column(name) or is_label_name(name) for name in table.columns):
+    first, *others = table.columns or [""]
+    has_names = any(names.fits(names.IMAGE, x) or is_id_column(x) or is_label_name(x) for x in table.columns)
+    if has_names and not re.search(r"\d", first):
         return False
     if any(names_image(path) for column in table.columns for path in table.paths_in(column)):
         return False
-    first, *others = table.columns or [""]
-    are_numbers = all(name.partition("_")[0].isdigit() for name in others) and re.search(r"\d", first)
+    are_numbers = not has_names and all(name.partition("_")[0].isdigit() for name in others) and re.search(r"\d", first)
     return bool(are_numbers) or any(finder.search(table.file.url, [column]) for column in table.columns[:2])
 
 

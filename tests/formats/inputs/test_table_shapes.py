@@ -212,3 +212,18 @@ def test_species_whose_words_recur_are_not_split_into_tags(folder):
         read_rows(folder)
     put_table(folder / "birds.csv", "file,labels,class_id", *(f"p{n}.jpg,{x},{n}" for n, x in enumerate(species)))
     assert samples_of(folder)["p2"]["classes"] == ["Blue Jay"]
+
+
+@pytest.mark.parametrize("header", [["nr,kind"], []])
+@pytest.mark.parametrize("kinds", ["sketch painting photo sketch", "photo sketch path sketch"])
+def test_a_class_that_sounds_like_an_image_column_is_no_header(tmp_path, header, kinds):
+    with_images(tmp_path, 4, "images/{}.jpg")
+    lines = [f"{number},{kind}" for number, kind in enumerate(kinds.split())]
+    samples = samples_of(put_table(tmp_path / "a.csv", *header, *lines))
+    assert [sample["classes"] for sample in samples.values()] == [[kind] for kind in kinds.split()]
+
+
+def test_the_header_that_pandas_gives_unnamed_columns_is_no_row(tmp_path):
+    table = put_table(with_images(tmp_path, 2) / "a.csv", ",0,1,2", "p0.jpg,5.5,6,7", "p1.jpg,8.5,9,10")
+    samples = samples_of(table, label="none")
+    assert list(samples) == ["p0", "p1"] and samples["p1"]["fields"] == {"0": 8.5, "1": 9, "2": 10}
