@@ -7,7 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
+from types import NoneType
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardwright.formats.inputs.base import ReadOptions
 from shardwright.formats.inputs.labels import BadLabel, as_integer, is_gap, plain_name
@@ -30,6 +36,7 @@ _SIZES = [
 ]
 # 64.000 is more likely 64 with three decimals.
 _THOUSANDS = re.compile(r"[1-9][.,]\d{3}|[1-9]\d[.,](?!000)\d{3}")
+_WHOLE, _DECIMAL, _LARGEST_PLAIN = re.compile(r"-?[0-9]{1,9}"), re.compile(r"-?[0-9]{1,9}(\.[0-9]+)?"), 1e9
 _LONE_NUMBER = re.compile(r"(?<![a-z\d.-])\d+(\.\d+)?(?![a-z\d-])", re.IGNORECASE)
 _AFFIXED = (re.compile(r"(?P<affix>[^_]+)_(?P<side>.+)"), re.compile(r"(?P<side>.+?)(?P<affix>_[^_]+|\d+)"))
 _LARGEST_FRACTION = 1.5
@@ -65,6 +72,21 @@ class BoxRole:
         # Tables that have no empty cells fill a background's box with zeros or with -1.
         return None if len(set(numbers)) == 1 and numbers[0] <= 0 else numbers
 
+    def plain_numbers(self, sides: Sequence[list[Any]]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """What numbers() gives for four columns of cells, and the rows in which that takes no closer look."""
+        numbers = np.array([_plain_numbers(side, self.are_whole) for side in sides])
+        return numbers, np.isfinite(numbers).all(axis=0) & (numbers.max(axis=0) > self.in_pixels)
+
+    def replaced_in(self, rows: pa.Table, numbers: NDArray[np.float64], is_plain: NDArray[np.bool_]) -> pa.Array:
+        """The rows' boxes, with those of the plain rows taken from the numbers."""
+        boxes = rows["boxes"].combine_chunks()
+        sizes = [
+            rows[name].fill_null(1).to_numpy() if self.in_pixels else 1 for name in ("stated_width", "stated_height")
+        ]
+        edges = np.stack([edge / side for edge, side in zip(BOX_FORMATS[self.format].corners(*numbers), sizes * 2)], 1)
+        own = pa.FixedSizeListArray.from_arrays(edges.ravel().astype(np.float32), 4).cast(boxes.type)
+        return pc.if_else(is_plain & boxes.is_valid().to_numpy(False), own, boxes)
+
     def stated_size(self, row: Row) -> Size | None:
         """Raises BadLabel."""
         if not self.size or any(is_gap(row.get(name)) for name in self.size):
@@ -77,6 +99,20 @@ class BoxRole:
         inside = f" in {holder}" if holder and self.columns != (holder,) else ""
         unit = "pixels" if self.in_pixels else "fractions"
         return f"{', '.join(self.columns)}{inside} ({BOX_FORMATS[self.format].meaning}; {unit})"
+
+
+def _plain_numbers(cells: list[Any], are_whole: bool) -> NDArray[np.float64]:
+    """NaN for any other cell."""
+    is_plain = (_WHOLE if are_whole else _DECIMAL).fullmatch
+    found = (
+        {
+            cell: float(cell) if (is_plain(cell) if type(cell) is str else abs(cell) < _LARGEST_PLAIN) else math.nan
+            for cell in set(cells) - {None}
+        }
+        if {str, int, float, NoneType}.issuperset(map(type, cells))
+        else {}
+    )
+    return np.array(list(map(found.get, cells)) if found else [None] * len(cells), np.float64)
 
 
 def _number(name: str, cell: Any, is_whole: bool) -> float:

@@ -67,6 +67,11 @@ def _number(text: Any, number_type: type) -> Any:
     return text if number is None else float(number) if number_type is float else number
 
 
+def _are_simple(columns: Iterable[list[Any]]) -> bool:
+    """With other types, 1, 1.0 and True would pass for one value."""
+    return {str, int, NoneType}.issuperset(map(type, chain.from_iterable(columns)))
+
+
 def _fields(row: Row) -> bytes | None:
     return encode_fields({name: x for name, x in row.items() if x is not None} if None in row.values() else row)
 
@@ -91,12 +96,13 @@ class TableChunk:
         return self.section.size
 
     def read(self, scratch: ScratchFile) -> Iterator[pa.Table]:
-        if not self._is_plain:
+        if not self._is_plain and not self._has_a_box_a_row:
             yield from self._row_by_row(self.section.records(), scratch)
             return
-        alike = AlikeRows()
+        alike, by_columns = AlikeRows(), self._by_columns if self._is_plain else self._boxes_by_columns
         for batch in in_batches(self.section.read(())):
-            table = self._by_columns(batch, alike, scratch)
+            own = self._own_columns(batch)
+            table = by_columns(batch, own, alike, scratch) if own else None
             yield from self._row_by_row(batch.records(), scratch) if table is None else [table]
 
     def _row_by_row(self, records: Iterable[Record], scratch: ScratchFile) -> Iterator[pa.Table]:
@@ -110,16 +116,46 @@ class TableChunk:
             return False
         return label is None or (isinstance(label, ClassColumn) and not (label.more or label.ids or label.presence))
 
-    def _by_columns(self, batch: Columns, alike: AlikeRows, scratch: ScratchFile) -> pa.Table | None:
+    @property
+    def _has_a_box_a_row(self) -> bool:
+        boxes = self.roles.boxes
+        return bool(boxes and boxes.columns[3:] and not (boxes.nesting or self.roles.pictures or self.has_bytes))
+
+    def _own_columns(self, batch: Columns) -> dict[str, Any] | None:
+        """Each row's place, identity and path. None if any row needs a closer look."""
+        roles, images = self.roles, batch.column(self.roles.image)
+        if not are_plain_paths(images) or any(map(batch.cells.get("status", ()).count, _FAILED_DOWNLOADS)):
+            return None
+        if (own := self._locator(roles.image).plain_columns(images)) and roles.id:
+            ids = map(path_of, batch.column(roles.id))
+            own["identity"] = [paths.redact(given or path) for given, path in zip(ids, images)]
+        return own and own | {"place": batch.places}
+
+    def _boxes_by_columns(
+        self, batch: Columns, own: dict[str, Any], alike: AlikeRows, scratch: ScratchFile
+    ) -> pa.Table | None:
+        """Rows that differ only in their image and a plain box share the rest: a third less time for a build."""
+        roles, boxes = self.roles, self.roles.boxes
+        assert boxes
+        others = {name: x for name, x in batch.cells.items() if name not in (roles.image, roles.id, *boxes.columns)}
+        numbers, is_plain = boxes.plain_numbers(sides := list(map(batch.column, boxes.columns)))
+        if not _are_simple(others.values()):
+            return None
+        odd_boxes = [
+            None if plain else repr([side[at] for side in sides]) for at, plain in enumerate(is_plain.tolist())
+        ]
+        keys = zip(repeat(tuple(others)), odd_boxes, *others.values())
+        table = alike.table(keys, lambda at: self._sample(scratch, "", batch.row(at)))
+        return table and with_columns(table, own | {"boxes": boxes.replaced_in(table, numbers, is_plain)})
+
+    def _by_columns(
+        self, batch: Columns, own: dict[str, Any], alike: AlikeRows, scratch: ScratchFile
+    ) -> pa.Table | None:
         """The same rows as _sample gives, in a fifth of the time. None if any of them needs a closer look."""
         roles, cells, empty = self.roles, dict(batch.cells), [None] * len(batch.places)
         named = [role.column for role in (roles.label, roles.split) if isinstance(role, ClassColumn | SplitRole)]
         images, *annotations = (cells.pop(name, empty) for name in (roles.image, *named))
-        if not are_plain_paths(images) or any(map(batch.cells.get("status", ()).count, _FAILED_DOWNLOADS)):
-            return None
-        # With other types, 1, 1.0 and True would pass for one label.
-        is_simple = {str, int, NoneType}.issuperset(map(type, chain(*annotations)))
-        if not is_simple or not (own := self._locator(roles.image).plain_columns(images)):
+        if not _are_simple(annotations):
             return None
 
         def sample_at(at: int) -> SampleRow | None:
@@ -129,10 +165,7 @@ class TableChunk:
 
         if (table := alike.table(zip(*annotations) if annotations else empty, sample_at)) is None:
             return None
-        own["place"] = batch.places
-        if roles.id:
-            ids = map(path_of, cells.pop(roles.id, empty))
-            own["identity"] = [paths.redact(given or path) for given, path in zip(ids, images)]
+        cells.pop(roles.id or "", None)
         if roles.captions:
             own["captions"] = list(map(_captions, zip(*(cells.pop(name, empty) for name in roles.captions))))
         for name in cells.keys() & roles.numbers:

@@ -39,6 +39,9 @@ class Columns(NamedTuple):
         cells = {name: [row.get(name) for row in rows] for name in columns_in(rows)}
         return cls([place for place, _ in records], cells, faults)
 
+    def column(self, name: str) -> list[Any]:
+        return self.cells.get(name) or [None] * len(self.places)
+
     def row(self, at: int) -> Row:
         return {name: cells[at] for name, cells in self.cells.items() if cells[at] is not None}
 

@@ -66,6 +66,34 @@ def test_both_ways_give_the_same_rows(folder, data, names, delimiter, drops):
     assert outcome(path, **options) == outcome(path, without=quick_ways, **options)
 
 
+@settings(max_examples=60)
+@given(st.data(), st.sets(st.sampled_from(["label", "id", "split", "rater", "size"])), st.booleans(), st.booleans())
+def test_both_ways_give_the_same_boxes(folder, data, names, in_pixels, is_csv):
+    sides = data.draw(st.sampled_from([("xmin", "ymin", "xmax", "ymax"), ("cx", "cy", "w", "h")]))
+    rows = []
+    for n in range(60):
+        box = [edge if in_pixels else edge / 100 for edge in (20 + n % 7, 30, 40 + n % 3, 50)]
+        cells = {"label": "ab"[n % 2], "id": f"k{n // 2}", "split": ("train", "test")[n // 30], "rater": f"r{n % 3}"}
+        rows.append({"file": f"p{n // 2}.jpg", **{x: cells[x] for x in sorted(cells.keys() & names)}})
+        rows[-1] |= dict(zip(sides, box)) | ({"img_width": 200, "img_height": 100} if "size" in names else {})
+    odd = st.sampled_from([*(ODD_CELLS if is_csv else ODD_VALUES), 0, -1, 0.5, "1.200", "1e3", "-4", "nan"])
+    for at, columns, cell in data.draw(
+        st.lists(st.tuples(st.integers(0, 59), st.sampled_from([sides, *([name] for name in rows[0])]), odd))
+    ):
+        rows[at] |= dict.fromkeys(columns, cell)
+    text = as_csv(rows) if is_csv else "".join(json.dumps(row) + "\n" for row in rows)
+    path = put(folder / f"boxes.{'csv' if is_csv else 'jsonl'}", text)
+    assert outcome(path) == outcome(path, without=[(TableChunk, "_boxes_by_columns")])
+
+
+def test_a_table_of_boxes_is_read_by_columns(folder):
+    rows = [{"file": f"p{n // 2}.jpg", "label": "a", "xmin": n, "ymin": 1, "xmax": 90, "ymax": 50} for n in range(60)]
+    rows[58] |= dict.fromkeys(list(rows[0])[1:], "")
+    *_, background, last = outcome(put(folder / "boxes.csv", as_csv(rows)), without=[(TableChunk, "_row_by_row")])
+    assert (last["path"], last["classes"], last["boxes"]) == (f"{folder}/p29.jpg", ["a"], [59, 1, 90, 50])
+    assert (background["place"], background["boxes"]) == ("line 60", [])
+
+
 def test_a_regular_table_is_read_by_columns(folder):
     path = put(folder / "table.csv", as_csv(regular_rows(COLUMNS)))
     last = outcome(path, without=[(TableChunk, "_row_by_row")])[-1]
