@@ -129,6 +129,7 @@ def settle_splits(given: Iterable[str]) -> dict[str, str]:
     return {split: name if split in renamed else split for split, name in usual.items()}
 
 
+@lru_cache(maxsize=256)
 def held_out_rank(split: str) -> tuple[int, str]:
     """Sorts splits by their claim to an image that two of them hold: test, valid, any others, train."""
     usual = usual_split(split)

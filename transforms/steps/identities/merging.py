@@ -1,7 +1,7 @@
 """Making one sample of the rows that describe one image. No value is discarded, and their order has no bearing."""
 
-from collections import Counter
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from shardwright.formats.split_names import held_out_rank
 Row = dict[str, Any]
 _LABELS = ("label_kind", "classes", "class_ids", "boxes")
 _CONTENT = (*_LABELS, "captions", "fields", "given_split", "members_hash", "target")
+_content_of = itemgetter(*_CONTENT)
 # A sample takes each of these groups whole, from the first row that has its first column.
 _FROM_ONE_ROW = (
     ("members", "members_hash"),
@@ -35,12 +36,13 @@ def merge(rows: list[Row]) -> None:
         for row in rows:
             row["reason"], row["detail"] = Reason.CONFLICTING_LABELS.value, conflict
         return
+    merged = Reason.MERGED.value, f"is part of the sample from {where(kept)}"
     for row in distinct[1:]:
-        row["reason"], row["detail"] = Reason.MERGED.value, f"is part of the sample from {where(kept)}"
-    for names in _FROM_ONE_ROW:
-        giver = next((row for row in distinct if row[names[0]] is not None), kept)
-        kept.update({name: giver[name] for name in names})
-    kept["given_split"] = min(filter(None, (row["given_split"] for row in rows)), key=held_out_rank, default=None)
+        row["reason"], row["detail"] = merged
+        for names in _FROM_ONE_ROW:
+            if row[names[0]] is not None and kept[names[0]] is None:
+                kept.update({name: row[name] for name in names})
+    kept["given_split"] = min(filter(None, [row["given_split"] for row in rows]), key=held_out_rank, default=None)
     distinct.sort(key=_place_in_lists)
     fields, is_listed = _merged_fields(distinct)
     captions = _take_captions(distinct, is_listed)
@@ -54,9 +56,9 @@ def where(row: Row) -> str:
 
 
 def _precedence(row: Row) -> tuple[Any, ...]:
-    row["content"] = msgspec.msgpack.encode([row[name] for name in _CONTENT])
-    # Rows do not repeat each other just because --class-map has emptied both.
-    row["content"] += "".join(text for text in row["remarks"] or () if text.startswith(CLASS_REMARKS)).encode()
+    row["content"] = msgspec.msgpack.encode(_content_of(row))
+    if row["remarks"]:  # Rows do not repeat each other just because --class-map has emptied both.
+        row["content"] += "".join(text for text in row["remarks"] if text.startswith(CLASS_REMARKS)).encode()
     split = row["given_split"]
     records = row["record_id"] or 0, row["record_id2"] or 0
     # Only a row with geometry has had its image turned upright.
@@ -73,10 +75,11 @@ def _place_in_lists(row: Row) -> tuple[Any, ...]:
 def _without_repeats(rows: list[Row]) -> list[Row]:
     """One file may well list two equal boxes, as drawn by two people. It is a second file that only repeats them."""
     seen: dict[tuple[bytes, int], Row] = {}
-    earlier = Counter[tuple[bytes, str]]()
+    earlier: dict[tuple[bytes, str], int] = {}
     for row in rows:
-        first = seen.setdefault((row["content"], earlier[row["content"], row["source"]]), row)
-        earlier[row["content"], row["source"]] += bool(row["adds_up"] and row["boxes"])
+        turn = earlier.get(key := (row["content"], row["source"]), 0)
+        first = seen.setdefault((row["content"], turn), row)
+        earlier[key] = turn + bool(row["adds_up"] and row["boxes"])
         if first is not row:
             row["reason"], row["detail"] = Reason.REPEATED.value, f"repeats {where(first)}"
     return list(seen.values())
@@ -87,7 +90,7 @@ def _class_names(row: Row) -> list[str]:
 
 
 def _is_labelled(row: Row) -> bool:
-    return bool(row["label_kind"] != LabelKind.NONE)
+    return bool(row["label_kind"])
 
 
 def _conflict(rows: list[Row]) -> str | None:
@@ -95,7 +98,7 @@ def _conflict(rows: list[Row]) -> str | None:
     for name, what in (("members_hash", "has different masks or members in"), ("target", "has different targets in")):
         if len(givers := {row[name]: row for row in rows if row[name] is not None}) > 1:
             return f"{what} {' and '.join(sorted(map(where, givers.values()))[:4])}"
-    for are_boxes in (True, False):
+    for are_boxes in () if all(row["adds_up"] for row in rows) else (True, False):
         labelled = [row for row in rows if _is_labelled(row) and (row["label_kind"] == LabelKind.BOXES) == are_boxes]
         claims = {None if row["adds_up"] else _claim(row): row for row in reversed(labelled)}
         if len(claims) > 1:
@@ -111,9 +114,11 @@ def _claim(row: Row) -> tuple[Any, ...]:
 
 
 def _joined(rows: list[Row], name: str, *, take: bool = False) -> list[Any]:
-    items = list(chain.from_iterable(row[name] or () for row in rows))
-    for row in rows if take else ():
-        row[name] = None
+    items: list[Any] = []
+    for row in rows:
+        items += row[name] or ()
+        if take:
+            row[name] = None
     return items
 
 
@@ -145,7 +150,8 @@ def _take_labels(rows: list[Row]) -> Row:
 
 def _take_captions(rows: list[Row], in_step: bool) -> list[str] | None:
     """Captions that stand beside listed fields are all kept. Otherwise each is kept once."""
-    givers = [row for row in rows if row["captions"]]
+    if not (givers := [row for row in rows if row["captions"]]):
+        return None
     has_boxes = any(row["boxes"] for row in givers)
     if all(row["captions"] == givers[0]["captions"] for row in givers) and (has_boxes or not in_step):
         return _joined(givers[:1], "captions", take=True) or None
@@ -160,7 +166,8 @@ def _take_captions(rows: list[Row], in_step: bool) -> list[str] | None:
 
 def _merged_fields(rows: list[Row]) -> tuple[bytes | None, bool]:
     """With them, whether any is a list in step with the rows."""
-    described = [(decode_fields(row["fields"]), row["listed_fields"] or ()) for row in rows]
+    if not (described := [(decode_fields(x["fields"]), x["listed_fields"] or ()) for x in rows if x["fields"]]):
+        return None, False
     merged: dict[str, Any] = {}
     listed: dict[str, list[Any]] = {}
     differing = set()
