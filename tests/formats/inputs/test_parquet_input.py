@@ -52,7 +52,8 @@ def test_a_build_from_them_has_the_same_rows(built, tmp_path):
     shutil.copytree(out / "parquet", tmp_path / "download")
     first = build(tmp_path / "download", "-o", tmp_path / "first", "--to", "parquet")
     assert parquet_rows(tmp_path / "first") == parquet_rows(out)
-    assert first["contents"] == described(out)["contents"]
+    # Only a build with tar shards lists the members' names.
+    assert first["contents"] | {"member_names": ["empty.bin", "left.png", "z.bin"]} == described(out)["contents"]
     assert shard_checksums(build(tmp_path / "first", "-o", tmp_path / "next", "--to", "parquet")) == shard_checksums(
         first
     )
