@@ -23,6 +23,10 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
 def table_lines(rows: list[list[str]], left: int = 1) -> list[str]:
     """Columns padded to one width; all but the first few are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows)]

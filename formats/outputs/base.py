@@ -109,7 +109,7 @@ class OffsetsFile(NamedTuple):
     lead: int = 0
 
 
-class Survey(NamedTuple):
+class SampleCounts(NamedTuple):
     """What was counted in all samples before any is written."""
 
     samples: int
@@ -180,11 +180,11 @@ class OutputFormat(ABC):
         """Further files that the format's readers want, by path: their bytes, or the URL of a file to copy."""
         return {}
 
-    def settle(self, contents: Contents, survey: Survey) -> Contents:
+    def settle(self, contents: Contents, counts: SampleCounts) -> Contents:
         """Add what the format's writers have to agree on."""
         return contents
 
-    def notes(self, contents: Contents, survey: Survey) -> Iterable[str]:
+    def notes(self, contents: Contents, counts: SampleCounts) -> Iterable[str]:
         """What users of the format's readers should know about this dataset."""
         return ()
 

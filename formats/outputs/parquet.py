@@ -22,9 +22,9 @@ from shardwright.formats.outputs.base import (
     OutputFormat,
     Places,
     Run,
+    SampleCounts,
     ShardName,
     Stored,
-    Survey,
     Writer,
     values,
 )
@@ -170,8 +170,8 @@ class ParquetFormat(OutputFormat):
             return f'datasets.load_dataset("parquet", data_files={pattern!r}, split="train")'
         return f"datasets.load_dataset({paths.join(folder, 'parquet')!r}, split={split!r})"
 
-    def settle(self, contents: Contents, survey: Survey) -> Contents:
-        return msgspec.structs.replace(contents, has_members=bool(survey.member_names))
+    def settle(self, contents: Contents, counts: SampleCounts) -> Contents:
+        return msgspec.structs.replace(contents, has_members=bool(counts.member_names))
 
     def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
         """The page header, key and identity, and the first caption, which is in two columns."""

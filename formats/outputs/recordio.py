@@ -16,7 +16,7 @@ from shardwright.formats.containers.framing import damaged
 from shardwright.formats.containers.recordio import image_record, read_records
 from shardwright.formats.dataset.description import Contents, Dataset
 from shardwright.formats.outputs import base
-from shardwright.formats.outputs.base import Faces, Members, OffsetsFile, OutputFormat, ShardName, Stored, Survey
+from shardwright.formats.outputs.base import Faces, Members, OffsetsFile, OutputFormat, SampleCounts, ShardName, Stored
 from shardwright.formats.outputs.records import Records, RecordWriter
 from shardwright.formats.sample import Numbers
 from shardwright.storage import paths
@@ -153,23 +153,23 @@ class RecordIoFormat(OutputFormat):
             files["recordio/property"] = b"%d,%d,%d" % (max(map(int, dataset.classes), default=-1) + 1, *faces.size)
         return files | {f"recordio/{paths.name(url)}": url for url in faces.companions}
 
-    def settle(self, contents: Contents, survey: Survey) -> Contents:
+    def settle(self, contents: Contents, counts: SampleCounts) -> Contents:
         """The width stays 0 where no array needs padding."""
-        counts, width = survey.label_counts, 0
-        if contents.label_kind == "boxes" and sum(counts.values()) - counts.get(0, 0) < survey.samples:
+        lengths, width = counts.label_counts, 0
+        if contents.label_kind == "boxes" and sum(lengths.values()) - lengths.get(0, 0) < counts.samples:
             width = len(_DETECTION_HEADER) + len(_NO_OBJECT)
-        elif contents.label_kind == "list" and counts and counts[max(counts)] < survey.samples:
-            width = max(counts)
+        elif contents.label_kind == "list" and lengths and lengths[max(lengths)] < counts.samples:
+            width = max(lengths)
         return msgspec.structs.replace(contents, label_width=width)
 
     def can_mix(self, old: Contents, new: Contents) -> bool:
         return (old.label_kind, old.target, old.label_width) == (new.label_kind, new.target, new.label_width)
 
-    def notes(self, contents: Contents, survey: Survey) -> Iterator[str]:
-        if contents.label_kind == "list" and survey.label_counts:
-            width = max(*survey.label_counts, 1)
+    def notes(self, contents: Contents, counts: SampleCounts) -> Iterator[str]:
+        if contents.label_kind == "list" and counts.label_counts:
+            width = max(*counts.label_counts, 1)
             yield f"Give MXNet's ImageRecordIter label_width={width}. Shorter lists are padded with -1."
-        if contents.label_kind == "none" and contents.target in survey.double_fields:
+        if contents.label_kind == "none" and contents.target in counts.double_fields:
             yield f"RecordIO's 32-bit label rounds {contents.target}. The index and the loader have all its digits."
 
     def expected_lengths(self, rows: pa.Table, contents: Contents) -> Numbers:

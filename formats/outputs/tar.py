@@ -18,7 +18,7 @@ from shardwright.formats.containers.tar import members_in
 from shardwright.formats.dataset.description import Contents, Dataset, File
 from shardwright.formats.members import MASK_MEMBER
 from shardwright.formats.outputs import base, hugging_face
-from shardwright.formats.outputs.base import Faces, Members, OffsetsFile, OutputFormat, ShardName, Stored, Survey
+from shardwright.formats.outputs.base import Faces, Members, OffsetsFile, OutputFormat, SampleCounts, ShardName, Stored
 from shardwright.formats.outputs.records import Records, RecordWriter
 from shardwright.formats.sample import Numbers
 from shardwright.storage import paths
@@ -240,8 +240,8 @@ class TarFormat(OutputFormat):
             pattern = f"pipe:aws s3 cp {shlex.quote(pattern)} -"
         return f'webdataset.WebDataset({pattern!r}, shardshuffle=100).decode("pil")'
 
-    def settle(self, contents: Contents, survey: Survey) -> Contents:
-        lacks_captions, names = survey.without_caption > 0, tuple(survey.member_names[: _MOST_COLUMNS + 1])
+    def settle(self, contents: Contents, counts: SampleCounts) -> Contents:
+        lacks_captions, names = counts.without_caption > 0, tuple(counts.member_names[: _MOST_COLUMNS + 1])
         return msgspec.structs.replace(contents, lacks_captions=lacks_captions, member_names=names)
 
     def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:

@@ -22,7 +22,7 @@ from shardwright.formats.images.mask_layouts import layout_of, with_palette, wit
 from shardwright.formats.members import MASK, MASK_MEMBER
 from shardwright.formats.outputs import base, tfds
 from shardwright.formats.outputs import tfrecord_namings as namings
-from shardwright.formats.outputs.base import Faces, Members, OffsetsFile, OutputFormat, ShardName, Stored, Survey
+from shardwright.formats.outputs.base import Faces, Members, OffsetsFile, OutputFormat, SampleCounts, ShardName, Stored
 from shardwright.formats.outputs.records import Records, RecordWriter
 from shardwright.formats.sample import Numbers, decode_fields
 
@@ -201,8 +201,8 @@ class TfRecordFormat(OutputFormat):
             files |= tfds.metadata_files(dataset)
         return {f"tfrecord/{path}": data for path, data in files.items()}
 
-    def settle(self, contents: Contents, survey: Survey) -> Contents:
-        floats = (name for name in survey.double_fields if contents.fields[name].type.startswith("float"))
+    def settle(self, contents: Contents, counts: SampleCounts) -> Contents:
+        floats = (name for name in counts.double_fields if contents.fields[name].type.startswith("float"))
         return msgspec.structs.replace(contents, exact_fields=tuple(floats))
 
     def overhead(self, contents: Contents, samples: int, caption_bytes: int) -> int:
@@ -219,7 +219,7 @@ class TfRecordFormat(OutputFormat):
         )
         return alike(old) == alike(new) and len(layouts) == 1 and types
 
-    def notes(self, contents: Contents, survey: Survey) -> Iterator[str]:
+    def notes(self, contents: Contents, counts: SampleCounts) -> Iterator[str]:
         if names := contents.exact_fields:
             yield (
                 f"TFRecord's 32-bit floats round {', '.join(names[:5])}{' and more' * (len(names) > 5)}, so each "

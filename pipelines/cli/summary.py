@@ -9,7 +9,7 @@ from shardwright.formats.dataset.near_duplicates import NearDuplicates
 from shardwright.formats.outputs import output_format
 from shardwright.formats.sample import EXPECTED, Reason
 from shardwright.pipelines.outcome import Outcome
-from shardwright.pipelines.terminal import printable, size_text, table_lines
+from shardwright.pipelines.terminal import counted, printable, size_text, table_lines
 from shardwright.storage import paths
 
 _CAUSE_TEXTS: dict[str, str] = {Reason.MERGED: "repeated in merged rows"}
@@ -51,7 +51,7 @@ def dataset_lines(dataset: Dataset) -> Iterator[str]:
     yield from table_lines(rows)
     yield ""
     repeats, rejects = sum(split.repeats for split in dataset.splits.values()), dataset.rejects
-    classes = f" in {len(dataset.classes):,} class{'es' * (len(dataset.classes) > 1)}" if dataset.classes else ""
+    classes = f" in {counted(len(dataset.classes), 'class')}" if dataset.classes else ""
     reasons = dict(rejects.by_reason)
     merged = reasons.pop(Reason.MERGED, 0)
     joined = f" {merged:,} merged into those samples," if merged else ""
@@ -105,7 +105,7 @@ def _near_duplicate_lines(found: NearDuplicates, inputs: int) -> Iterator[str]:
     if found.sets:
         differ = found.sets_with_different_labels
         yield (
-            f"Near-duplicates: {found.samples:,} samples in {_counted(found.sets, 'set')}, of which "
+            f"Near-duplicates: {found.samples:,} samples in {counted(found.sets, 'set')}, of which "
             f"{found.would_cross:,} would have crossed splits{f'; in {differ:,} the labels differ' if differ else ''}."
         )
     else:
@@ -116,15 +116,11 @@ def _near_duplicate_lines(found: NearDuplicates, inputs: int) -> Iterator[str]:
         yield "  --json lists the pairs."
     if found.are_many_too_uniform(inputs):
         yield (
-            f"  Too uniform to judge: {_counted(found.too_uniform, 'picture')}. Each resembles dozens of others, so "
+            f"  Too uniform to judge: {counted(found.too_uniform, 'picture')}. Each resembles dozens of others, so "
             "only close copies of them are found."
         )
     if found.blank:
-        yield f"  Blank, and compared only by their bytes: {_counted(found.blank, 'picture')}."
-
-
-def _counted(count: int, word: str) -> str:
-    return f"{count:,} {word}{'s' * (count != 1)}"
+        yield f"  Blank, and compared only by their bytes: {counted(found.blank, 'picture')}."
 
 
 def _where_to_look(dataset: Dataset, out: str) -> Iterator[str]:

@@ -119,7 +119,7 @@ class _Reading:
 
     def _count(self, rows: pa.Table) -> None:
         findings = self._findings
-        declares = columns.mask(pc.equal(rows["reason"], Reason.DECLARATION.value))
+        declares = columns.has_reason(rows, Reason.DECLARATION)
         self._rows += int((~declares).sum())
         self._image_bytes += int(columns.numbers(rows["size"]).sum())
         live = columns.live(rows)

@@ -12,7 +12,7 @@ from shardwright.formats.sample import EXPECTED
 from shardwright.pipelines.cli.summary import dataset_lines, reject_lines
 from shardwright.pipelines.inspection.findings import MOST_FIELDS, MOST_VALUES, Field, Findings
 from shardwright.pipelines.previews import Preview, excerpt
-from shardwright.pipelines.terminal import printable, table_lines
+from shardwright.pipelines.terminal import counted, printable, table_lines
 from shardwright.storage.paths import redact
 
 _LARGEST, _SMALLEST, _COMMONEST, _LOCATIONS, _FIELDS = 12, 3, 4, 3, 40
@@ -87,19 +87,15 @@ def _input_lines(findings: Findings) -> Iterator[str]:
         if findings.estimated_samples:
             yield f"By its size, the whole input has roughly {findings.estimated_samples:,} samples."
     samples, rejects = findings.samples_read, findings.rejects.total()
-    yield f"{_number(samples + rejects, 'input')}: {_number(samples, 'sample')}, {rejects:,} left out by the reader."
+    yield f"{counted(samples + rejects, 'input')}: {counted(samples, 'sample')}, {rejects:,} left out by the reader."
     examples = {reason: f"such as: {excerpt(text, 400)}" for reason, text in findings.reject_examples.items()}
     yield from reject_lines(findings.rejects, examples)
     if findings.splits:
         unnamed = Counter({"none": samples - findings.splits.total()})
-        yield f"Splits that the input names: {_counted(findings.splits + unnamed, 8)}"
+        yield f"Splits that the input names: {_commonest(findings.splits + unnamed, 8)}"
 
 
-def _number(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def _counted(counts: Mapping[Any, int], most: int) -> str:
+def _commonest(counts: Mapping[Any, int], most: int) -> str:
     listed = ", ".join(f"{excerpt(value, 30)} ({count:,})" for value, count in Counter(counts).most_common(most))
     return listed + ", ..." * (len(counts) > most)
 
@@ -112,9 +108,9 @@ def _class_lines(findings: Findings) -> Iterator[str]:
     if not findings.classes:
         yield "No class labels were read."
         return
-    unlabelled = f"; {_number(findings.unlabelled, 'sample')} without" if findings.unlabelled else ""
+    unlabelled = f"; {counted(findings.unlabelled, 'sample')} without" if findings.unlabelled else ""
     part = "" if findings.complete or findings.dataset else " in the part read"
-    yield f"{_number(len(findings.classes), 'class')}{part}{_LABEL_KINDS[findings.label_kind]}{unlabelled}:"
+    yield f"{counted(len(findings.classes), 'class')}{part}{_LABEL_KINDS[findings.label_kind]}{unlabelled}:"
     ranked = findings.classes.most_common()
     omitted = len(ranked) - _LARGEST - _SMALLEST
     shown = ranked[:_LARGEST] + ranked[-_SMALLEST:] if omitted > 1 else ranked
@@ -132,7 +128,7 @@ def _field_lines(findings: Findings) -> Iterator[str]:
         details.append(_values(field))
     if rows:
         part = "" if findings.complete else " read (--all reads every one)" if findings.dataset else " read"
-        yield f"Fields, and how many of the {_number(findings.samples_read, 'sample')}{part} have each:"
+        yield f"Fields, and how many of the {counted(findings.samples_read, 'sample')}{part} have each:"
         yield from (f"{line}  {detail}".rstrip() for line, detail in zip(table_lines(rows, 2), details))
     if len(findings.fields) > _FIELDS:
         yield f"  ... --json lists up to {MOST_FIELDS}"
@@ -142,7 +138,7 @@ def _values(field: Field) -> str:
     if "float" in field.types:  # Only its whole numbers were counted.
         return f"such as {_value(field.example)}"
     if field.values and 2 * len(field.values) <= field.samples:
-        return f"{len(field.values):,} distinct: {_counted(field.values, _COMMONEST)}"
+        return f"{len(field.values):,} distinct: {_commonest(field.values, _COMMONEST)}"
     if field.example is None:
         return ""
     distinct = f"over {MOST_VALUES:,}" if field.values is None else len(field.values)
@@ -158,7 +154,7 @@ def _image_lines(findings: Findings) -> Iterator[str]:
         sizes = sorted(findings.image_sizes, key=lambda size: size[0] * size[1])
         ends = " to ".join(f"{width} x {height}" for width, height in dict.fromkeys(sizes[:1] + sizes[-1:]))
         pixels = f"; {ends} pixels" if ends else ""
-        yield f"Images, in a sample of {findings.images.total()}: {_counted(findings.images, 8)}{pixels}"
+        yield f"Images, in a sample of {findings.images.total()}: {_commonest(findings.images, 8)}{pixels}"
 
 
 def _sample_lines(samples: list[Preview]) -> Iterator[str]:

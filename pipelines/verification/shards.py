@@ -39,7 +39,7 @@ class CheckedRange(NamedTuple):
     first_problem: Problem | None
 
 
-class Totals(NamedTuple):
+class PartTotals(NamedTuple):
     split: str
     repeats: int
     #: Without repeats.
@@ -73,7 +73,7 @@ class _Expected:
 
 def check_part(
     part: Part, out: str, contents: Contents, spill: Spill | None
-) -> Iterator[Problem | CheckedRange | Totals | Progress]:
+) -> Iterator[Problem | CheckedRange | PartTotals | Progress]:
     url, labels = paths.join(out, part.index_file.path), base.LABEL_COLUMNS.get(contents.label_kind, "label")
     wanted = ["key", "split", "size", "repeat", "target", "members_hash", labels, *stored.FINGERPRINT_COLUMNS]
     wanted += [column for shard in part.shards for column in stored.all_place_columns(shard.format)]
@@ -87,7 +87,7 @@ def check_part(
         return
     repeated = pc.fill_null(rows["repeat"], False).to_numpy()
     with_group = spill_hashes(rows, part.number, spill) if spill else 0
-    yield Totals(part.split, int(repeated.sum()), int(rows["size"].to_numpy()[~repeated].sum()), with_group)
+    yield PartTotals(part.split, int(repeated.sum()), int(rows["size"].to_numpy()[~repeated].sum()), with_group)
     expected = _Expected(rows, contents)
     ranges = [
         _read_columns(out, shard, rows, expected)

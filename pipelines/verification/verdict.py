@@ -18,7 +18,7 @@ from shardwright.pipelines.verification.leaks import Leak, Spill
 from shardwright.pipelines.verification.offsets import check_offsets, offsets_jobs
 from shardwright.pipelines.verification.parts import Part, check_fit, parts_of
 from shardwright.pipelines.verification.running import SMALL_BYTES, Job, Runner, runner, with_progress
-from shardwright.pipelines.verification.shards import CheckedRange, Totals, check_part, check_shard
+from shardwright.pipelines.verification.shards import CheckedRange, PartTotals, check_part, check_shard
 from shardwright.storage import paths
 from shardwright.storage.errors import DataError, UsageError
 from shardwright.transforms.steps.out import commit
@@ -81,7 +81,7 @@ def _problems(out: str, dataset: Dataset, run: Runner, scratch: str, group_by: s
     jobs += [(check_part, (part, out, dataset.contents, spill)) for part in parts if part.index_file.path in present]
     results = with_progress(run(jobs), sum(file.bytes for file in present.values()))
     yield from _of_type(Problem, results)
-    yield from _check_totals(dataset, totals := _of_type(Totals, results))
+    yield from _check_totals(dataset, totals := _of_type(PartTotals, results))
     if group_by and spill and totals and not any(part.with_group for part in totals):
         raise UsageError(f"--group-by {group_by}: no sample of {out} has this field. `shardwright inspect` lists them.")
 
@@ -121,7 +121,7 @@ def _batches(files: dict[str, File], leave_out: set[str]) -> Iterator[list[File]
     yield from (small[start : start + _FILES_IN_A_JOB] for start in range(0, len(small), _FILES_IN_A_JOB))
 
 
-def _check_totals(dataset: Dataset, totals: list[Totals]) -> Iterator[Problem]:
+def _check_totals(dataset: Dataset, totals: list[PartTotals]) -> Iterator[Problem]:
     for name, split in dataset.splits.items():
         if len(own := [part for part in totals if part.split == name]) == len(split.index):
             for figure in ("repeats", "image_bytes"):

@@ -152,7 +152,7 @@ def _with_final_reasons(rows: pa.Table) -> pa.Table:
         # A scratch file has another name in each run, and the details count towards the digest.
         details = pc.replace_substring_regex(rows["detail"], rf"(^| )(/|\w+://)[^:]*{NAME_PATTERN}", r"\1(staged)")
         rows = columns.put(rows, detail=details)
-    missing = columns.mask(pc.equal(rows["reason"], Reason.MISSING.value))
+    missing = columns.has_reason(rows, Reason.MISSING)
     return columns.update(rows, missing & columns.mask(rows["may_be_absent"]), reason=Reason.NOT_DOWNLOADED.value)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, pairwise, tee
+from itertools import chain, tee
 from typing import Any
 
 import numpy as np
@@ -43,8 +43,7 @@ def read_samples(rows: pa.Table, settings: Settings) -> tuple[Iterator[bytes | N
 
 def _in_portions(rows: pa.Table) -> Iterator[pa.Table]:
     sizes = np.maximum(columns.numbers(pc.struct_field(rows["kept"], "length")), columns.numbers(rows["size"]))
-    starts = np.flatnonzero(columns.run_starts(np.cumsum(sizes) // _BYTES_AT_ONCE)).tolist()
-    return (rows.slice(start, stop - start) for start, stop in pairwise([*starts, len(rows)]))
+    return (rows[some] for some in columns.portions(sizes, _BYTES_AT_ONCE))
 
 
 def _restored(rows: pa.Table, settings: Settings) -> Iterator[tuple[bytes | None, Members]]:

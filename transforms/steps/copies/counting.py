@@ -23,7 +23,7 @@ _SOURCE = (
 def count_classes(rows: pa.Table, tally: Tally) -> None:
     """Rejects name classes too, so that ids do not shift when a class loses its images."""
     live = columns.live(rows)
-    is_input = ~columns.mask(pc.equal(rows["reason"], Reason.DECLARATION.value))
+    is_input = ~columns.has_reason(rows, Reason.DECLARATION)
     tally.add(Topic.NOTES, pc.drop_null(rows["detail"].filter(~is_input)))
     found, names = mentions(rows)
     once = found.distinct()

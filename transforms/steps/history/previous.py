@@ -171,7 +171,7 @@ def recall_by_image(
     if ledger is not None:
         to_confirm = live & _may_be_in_other_split(rows, ledger)
         rows = with_fingerprints(rows, to_confirm)
-        images = pc.coalesce(rows["origin_fingerprint"], rows["fingerprint"])
+        images = columns.input_fingerprints(rows)
         entry = columns.places_in(images, columns.flat(ledger["fingerprint"]))
         known = to_confirm & (entry >= 0)
         rows = columns.update(rows, known, earlier_split=ledger["split"].take(entry[known]))
@@ -193,7 +193,7 @@ def _renamed(rows: pa.Table, known: columns.Mask, ledger: pa.Table) -> columns.M
     # A sample that was written twice has two entries.
     gone = gone.take(np.unique(columns.numbers(gone["uid"]), return_index=True)[1])
     some = columns.select(rows, new)
-    images = pc.coalesce(some["origin_fingerprint"], some["fingerprint"])
+    images = columns.input_fingerprints(some)
     new_keys, gone_keys = [
         numbered_among_equals(hash_rows([fingerprints]), columns.numbers(table["uid"]))
         for table, fingerprints in ((some, images), (gone, gone["fingerprint"]))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from shardwright.formats.outputs.base import values
@@ -85,7 +84,7 @@ def _may_be_other_images(rows: pa.Table, among: columns.Mask) -> columns.Mask:
 
 
 def _resolve_some(rows: pa.Table) -> pa.Table:
-    images = pc.coalesce(rows["origin_fingerprint"], rows["fingerprint"]).to_pylist()
+    images = columns.input_fingerprints(rows).to_pylist()
     listed = [dict(zip(_NEEDED, row)) for row in zip(*(values(rows, name) for name in _NEEDED))]
     claims: dict[int, dict[tuple[str, bytes], list[Row]]] = defaultdict(lambda: defaultdict(list))
     last_first = sorted((row for row in listed if row["reason"]), key=lambda row: -row["position"])

@@ -49,7 +49,7 @@ def pixel_counts(rows: pa.Table) -> Numbers:
 
 def are_compared(rows: pa.Table) -> columns.Mask:
     """A copy that --dedup has dropped still counts in the audit."""
-    return columns.live(rows) | columns.mask(pc.equal(rows["reason"], Reason.DUPLICATE.value))
+    return columns.live(rows) | columns.has_reason(rows, Reason.DUPLICATE)
 
 
 def pictures_of(rows: pa.Table) -> tuple[Hashes, pa.Array]:

@@ -71,7 +71,7 @@ class Journal(msgspec.Struct):
         return [move for move in moves if move[0] not in replaced], [move for move in moves if move[0] in replaced]
 
 
-class Survey(NamedTuple):
+class OutListing(NamedTuple):
     """What OUT holds."""
 
     dataset: Dataset | None
@@ -134,14 +134,14 @@ def files_in_transit(out: str, existing: Dataset) -> set[str]:
 
 
 @cached_at_launch
-def survey(out: str) -> Survey:
+def survey(out: str) -> OutListing:
     store, own_names = store_for(out), (*OUTPUT_FORMATS, *_SIDE_FOLDERS, CLASSES_FILE, REJECTS_FILE, REPORT_FILE)
     with threads_for(out) as threads:
         dataset, journal = threads.submit(find_dataset, out), threads.submit(find_journal, out)
         entries = [entry for entry in store.children(out) if paths.name(entry.url) in own_names]
         found = threads.map(lambda entry: store.sizes(entry.url) if entry.is_dir else {entry.url: entry.size}, entries)
     sizes = {url.removeprefix(paths.join(out, "")): size for some in found for url, size in some.items()}
-    return Survey(dataset.result(), journal.result(), sizes)
+    return OutListing(dataset.result(), journal.result(), sizes)
 
 
 def is_whole(dataset: Dataset, out: str) -> bool:
@@ -158,7 +158,7 @@ def refuse_to_replace(existing: Dataset | None, digest: str, appended: Appended 
         )
 
 
-def refuse_foreign_files(out: str, found: Survey) -> None:
+def refuse_foreign_files(out: str, found: OutListing) -> None:
     """Foreign files in our folders would be overwritten, or be taken for shards by readers that use a pattern."""
     ours = {file.path for file in found.dataset.all_files()} if found.dataset else set()
     if foreign := [path for path in found.sizes if path not in ours and "/." not in path]:
@@ -168,7 +168,7 @@ def refuse_foreign_files(out: str, found: Survey) -> None:
         )
 
 
-def begin(settings: Settings, dataset: Dataset, moves: dict[str, str], found: Survey) -> Journal:
+def begin(settings: Settings, dataset: Dataset, moves: dict[str, str], found: OutListing) -> Journal:
     """Create the journal, which only one build can do. `found` may be out of date, so OUT is checked again."""
     out, url, existing = settings.out, _journal_url(settings.out), found.dataset
     busy = StorageError(f"Another build was publishing to {out} at the same time. Run this one again when it is done.")
@@ -242,7 +242,7 @@ def seal(out: str, digest: str) -> None:
     _clean_up(out)
 
 
-def _replace_dataset(out: str, journal: Journal, found: Survey) -> None:
+def _replace_dataset(out: str, journal: Journal, found: OutListing) -> None:
     dataset, (early, late) = journal.dataset, journal.moves_in_order()
     late_paths = {path for path, _, _ in late}
     interim = replace(dataset, files=[file for file in dataset.files if file.path not in late_paths])

@@ -105,7 +105,7 @@ def _selected(batch: Batch, selection: Selection, reader: int) -> pa.Table:
     if selection.is_partial:
         wanted = columns.mask(pc.is_in(rows["given_split"], pa.array(list(selection.names), pa.string())))
         # A reject without a split may have been of any, and declared classes are those of all splits.
-        is_declaration = columns.mask(pc.equal(rows["reason"], Reason.DECLARATION.value))
+        is_declaration = columns.has_reason(rows, Reason.DECLARATION)
         of_any = is_declaration | (~columns.live(rows) & ~columns.present(rows["given_split"]))
         rows = columns.select(rows, wanted | of_any)
     positions = columns.numbers(rows["position"]) + (reader % _READERS << _READER_SHIFT)

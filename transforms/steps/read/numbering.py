@@ -81,7 +81,7 @@ def scatter_left_out(batch: Batch, new_classes: Iterable[str]) -> Iterable[tuple
     """Rejects and declarations keep an input's classes and their ids, unless the pipeline has brought in others."""
     rows = unpack([batch])
     if any(new_classes):
-        is_declaration = columns.mask(pc.equal(rows["reason"], Reason.DECLARATION.value))
+        is_declaration = columns.has_reason(rows, Reason.DECLARATION)
         rows = columns.select(rows, ~is_declaration | columns.present(rows["detail"]))
         rows = columns.put(rows, classes=None, class_ids=None, boxes=None)
     return scatter(rows, columns.numbers(rows["position"]) >> _READ_RANGE_BITS) if len(rows) else ()

@@ -7,7 +7,6 @@ through the piles one after another. Only the rows' locations change, and so the
 
 import os
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -67,10 +66,9 @@ def deal_into_piles(rows: pa.Table, piles: Piles, settings: Settings) -> pa.Tabl
     numbers = ((order >> 32) * np.uint64(piles.files) >> 32).astype(np.int64)
     urls = [paths.join(settings.scratch_folder, f"{number:016x}.staged") for number in range(piles.files)]
     os.makedirs(settings.scratch_folder, exist_ok=True)
-    starts = np.flatnonzero(columns.run_starts(lengths.cumsum() // _BYTES_AT_ONCE)).tolist()
     offsets = [
-        _append(_stored_bytes(records[start:stop]), lengths[start:stop], numbers[start:stop], urls)
-        for start, stop in pairwise([*starts, len(records)])
+        _append(_stored_bytes(records[some]), lengths[some], numbers[some], urls)
+        for some in columns.portions(lengths, _BYTES_AT_ONCE)
     ]
     return columns.update(rows, wanted, path=pa.array(urls).take(numbers), offset=np.concatenate(offsets))
 

@@ -82,7 +82,7 @@ def entries_of(checked_rows: pa.Table) -> pa.Table:
         rows,
         name=hash_texts(rows["identity"]),
         sketch=pc.coalesce(rows["origin_sketch"], rows["sketch"]),
-        fingerprint=pc.coalesce(rows["origin_fingerprint"], rows["fingerprint"]),
+        fingerprint=columns.input_fingerprints(rows),
         stored_fingerprint=pc.if_else(pc.is_valid(rows["origin_fingerprint"]), rows["fingerprint"], None),
     ).select(["name", *FACTS])
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.formats.dataset.description import LEFT_OUT_FOLDER
 from shardwright.formats.dataset.index import encode_parquet
@@ -14,12 +13,12 @@ from shardwright.transforms.steps.rows import columns, stage_columns
 from shardwright.transforms.steps.settings import Settings
 
 # The row that they were merged into has the entry.
-_SECOND_ROWS = [Reason.MERGED.value, Reason.REPEATED.value]
+_SECOND_ROWS = Reason.MERGED, Reason.REPEATED
 
 
 def draft_left_out(rejects: pa.Table, part: int, settings: Settings) -> Iterator[Draft]:
     rejects = columns.with_at_least(rejects, stage_columns.SOURCES)
     wanted = columns.present(rejects["source_version"]) & columns.present(rejects["fingerprint"])
-    if (wanted := wanted & ~columns.mask(pc.is_in(rejects["reason"], pa.array(_SECOND_ROWS)))).any():
+    if (wanted := wanted & ~columns.has_reason(rejects, *_SECOND_ROWS)).any():
         entries = entries_of(columns.select(rejects, wanted))
         yield draft_bytes(settings, f"{LEFT_OUT_FOLDER}/{part:05d}.parquet", encode_parquet(entries), len(entries))

@@ -1,7 +1,8 @@
 """Whole-column operations on rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,15 @@ def live(rows: pa.Table) -> Mask:
     return ~present(rows["reason"])
 
 
+def has_reason(rows: pa.Table, *reasons: Reason) -> Mask:
+    return mask(pc.is_in(rows["reason"], pa.array(reasons, pa.string())))
+
+
+def input_fingerprints(rows: pa.Table) -> pa.ChunkedArray:
+    """Of the images as they were before any re-encoding."""
+    return pc.coalesce(rows["origin_fingerprint"], rows["fingerprint"])
+
+
 def numbers(column: pa.Array | pa.ChunkedArray, null: int = 0) -> NDArray[Any]:
     if is_empty(column):
         return np.full(len(column), null, pa.array([], column.type).to_numpy(zero_copy_only=False).dtype)
@@ -147,6 +157,12 @@ def run_starts(*ordered: NDArray[Any]) -> Mask:
     starts = np.ones(len(ordered[0]), bool)
     starts[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in ordered])
     return starts
+
+
+def portions(sizes: NDArray[Any], limit: int) -> Iterator[slice]:
+    """Runs of rows whose sizes add up to about the limit."""
+    starts = np.flatnonzero(run_starts(np.cumsum(sizes) // limit)).tolist()
+    return starmap(slice, pairwise([*starts, len(sizes)]))
 
 
 def best_of_each(groups: NDArray[Any], *ranks: NDArray[Any]) -> Numbers:

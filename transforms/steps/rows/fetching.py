@@ -1,7 +1,7 @@
 """Reading the bytes that rows point at, and noticing when they are no longer the ones that were checked."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice, pairwise
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -52,14 +52,13 @@ def confirm_images(
     Gives their fingerprints. Raises if an image has changed, which may be after it was handed over.
     """
     sizes = columns.numbers(rows["size"])
-    starts = np.flatnonzero(columns.run_starts(np.cumsum(sizes) // window)).tolist()
     fingerprints: list[bytes] = []
-    for start, stop in pairwise([*starts, len(rows)]):
-        images = [image or b"" for image in islice(fetched, stop - start)]
-        if (lengths := list(map(len, images))) != sizes[start:stop].tolist():
-            raise changed_row(rows, start + int(np.argmax(lengths != sizes[start:stop])))
+    for some in columns.portions(sizes, window):
+        images = [image or b"" for image in islice(fetched, some.stop - some.start)]
+        if (lengths := list(map(len, images))) != sizes[some].tolist():
+            raise changed_row(rows, some.start + int(np.argmax(lengths != sizes[some])))
         fingerprints += map(fingerprint_of, images)
-        take(start, images)
+        take(some.start, images)
     found = pa.Array.from_buffers(HASH, len(rows), [None, pa.py_buffer(b"".join(fingerprints))])
     if (differs := columns.mask(pc.not_equal(found, rows["fingerprint"]))).any():
         raise changed_row(rows, int(np.argmax(differs)))

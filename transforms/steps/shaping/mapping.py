@@ -86,7 +86,7 @@ def leave_out_emptied(rows: pa.Table) -> pa.Table:
     texts, pattern = remarks.flatten(), f"(?s)^(?:{'|'.join(CLASS_REMARKS)}): (.*?)(?: at \\(.*\\))?$"
     is_drop = columns.mask(pc.match_substring_regex(texts, pattern))
     owners, firsts = np.unique(columns.owners(remarks)[is_drop], return_index=True)
-    may_go = columns.live(rows) | columns.mask(pc.is_in(rows["reason"], pa.array(_BAD_IMAGE_REASONS, pa.string())))
+    may_go = columns.live(rows) | columns.has_reason(rows, *_BAD_IMAGE_REASONS)
     emptied = columns.at(rows, owners) & may_go & (columns.lengths(class_names(rows)) == 0)
     names = pc.replace_substring_regex(texts.filter(is_drop).take(firsts[emptied[owners]]), pattern, r"\1")
     detail = pc.binary_join_element_wise("--class-map drops ", names, ", and leaves it no class", "")

@@ -9,7 +9,7 @@ from shardwright.formats.images.check import extension_of
 from shardwright.formats.images.mask_layouts import common_layout
 from shardwright.formats.members import MASK_MEMBER
 from shardwright.formats.outputs import OUTPUT_FORMATS, output_format, output_formats
-from shardwright.formats.outputs.base import OutputFormat, Survey
+from shardwright.formats.outputs.base import OutputFormat, SampleCounts
 from shardwright.formats.sample import LabelKind, Numbers
 from shardwright.storage.errors import DataError, UsageError
 from shardwright.transforms.steps.rows.tally import Tally
@@ -41,7 +41,7 @@ def contents_of(tally: Tally, label_kind: LabelKind, samples: int, settings: Set
         features=settings.features,
     )
     for output in outputs:
-        contents = output.settle(contents, _survey(tally, contents))
+        contents = output.settle(contents, _sample_counts(tally, contents))
     return contents
 
 
@@ -52,10 +52,10 @@ def _field_kinds(tally: Tally) -> dict[str, set[int]]:
     return kinds
 
 
-def _survey(tally: Tally, contents: Contents) -> Survey:
+def _sample_counts(tally: Tally, contents: Contents) -> SampleCounts:
     samples, having = tally.total(Topic.IMAGE_FORMATS), tally.by_name(Topic.TRAITS)
     lengths = tally.items(Topic.BOX_COUNTS if contents.label_kind == "boxes" else Topic.LABEL_COUNTS)
-    return Survey(
+    return SampleCounts(
         samples,
         samples - having.get(Trait.CAPTION_TEXT, 0) if contents.has_captions else 0,
         {length: count for _, length, count in lengths},
@@ -103,7 +103,7 @@ def format_notes(tally: Tally, contents: Contents, settings: Settings) -> Iterat
     for output in outputs:
         if contents.mask and not output.holds_masks:
             yield f"{_titles([output])} has no place for masks. They are in the other formats."
-        yield from output.notes(contents, _survey(tally, contents))
+        yield from output.notes(contents, _sample_counts(tally, contents))
 
 
 def refuse_large_labels(ids: Numbers, settings: Settings) -> None:

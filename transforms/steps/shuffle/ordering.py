@@ -116,12 +116,12 @@ def cut_into_parts(
 
 def hash_rejected_images(rejects: pa.Table) -> int:
     """Those that lost to another split count too: a rerun that recalls its own splits may leave out others."""
-    rows = columns.select(rejects, columns.mask(pc.is_in(rejects["reason"], pa.array(_IN_OTHER_SPLIT, pa.string()))))
+    rows = columns.select(rejects, columns.has_reason(rejects, *_IN_OTHER_SPLIT))
     return _hash_checked_images(with_fingerprints(rows, np.ones(len(rows), bool))) if len(rows) else 0
 
 
 def _hash_checked_images(rows: pa.Table) -> int:
-    return hash_images(rows, pc.coalesce(rows["origin_fingerprint"], rows["fingerprint"]), rows["fingerprint"])
+    return hash_images(rows, columns.input_fingerprints(rows), rows["fingerprint"])
 
 
 def hash_images(rows: pa.Table, given: pa.ChunkedArray, stored: pa.ChunkedArray) -> int:

@@ -39,7 +39,7 @@ def unit_hashes(rows: pa.Table) -> Hashes:
 
 def with_strata(rows: pa.Table, census: Census) -> pa.Table:
     """A sample counts under its rarest class."""
-    rows = columns.select(rows, ~columns.mask(pc.equal(rows["reason"], Reason.DECLARATION.value)))
+    rows = columns.select(rows, ~columns.has_reason(rows, Reason.DECLARATION))
     rows = columns.with_at_least(rows, stage_columns.NEAR_DUPLICATES | stage_columns.SPLIT)
     classes = census.classes.table()
     found, names = mentions(rows)
