@@ -20,7 +20,7 @@ from shardwright.formats.inputs.reading.files import (
     unpacked_extension,
 )
 from shardwright.formats.inputs.reading.side_by_side import side_by_side
-from shardwright.formats.inputs.reading.survey import Survey
+from shardwright.formats.inputs.reading.survey import FolderSurvey
 from shardwright.formats.split_names import split_of_file, split_of_folder
 from shardwright.formats.spread import spread
 from shardwright.storage import Entry, paths
@@ -149,7 +149,7 @@ def _may_be_input(name: str) -> bool:
     return not NEVER_INPUTS.fullmatch(name) or _TELLING_NAME.fullmatch(name) is not None
 
 
-def folder_claims(survey: Survey, root: str) -> Found:
+def folder_claims(survey: FolderSurvey, root: str) -> Found:
     """The kinds that have a file for each image in the surveyed folder, each with a file that shows it."""
     stems = {name.rpartition(".")[0] for names in survey.images.values() for name in names} if survey.files else set()
 
@@ -168,7 +168,7 @@ def folder_claims(survey: Survey, root: str) -> Found:
     return list(found.items())
 
 
-def exports_beside_images(survey: Survey, root: str) -> bool:
+def exports_beside_images(survey: FolderSurvey, root: str) -> bool:
     """LabelMe writes 1.json beside 1.jpg."""
     files = _sampled([entry for entry in survey.beside if extension_of(entry.url) == "json"], root)
     return any(

@@ -23,7 +23,7 @@ from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.masks.find import NO_MASKS, has_mask_word
 from shardwright.formats.inputs.paired.partners import subject_of
 from shardwright.formats.inputs.reading.files import extension_of, is_image_name, read_heads
-from shardwright.formats.inputs.reading.survey import METADATA_FILES, Survey
+from shardwright.formats.inputs.reading.survey import METADATA_FILES, FolderSurvey
 from shardwright.formats.inputs.reading.unused import holds_no_data
 from shardwright.formats.litter import is_litter
 from shardwright.formats.split_names import split_named, split_of_file, split_of_folder
@@ -64,7 +64,7 @@ class Search:
         files = [entry for entry in entries if not entry.is_dir]
         images = [entry for entry in files if is_image_name(entry.url)]
         others = [entry for entry in files if not is_image_name(entry.url)] if self.options.kind != "folder" else []
-        survey = Survey(others, images=defaultdict(list))
+        survey = FolderSurvey(others, images=defaultdict(list))
         for entry in images:
             survey.images[paths.parent(entry.url)].append(paths.name(entry.url))
         found = self._claims(survey, root)
@@ -93,7 +93,7 @@ class Search:
         options, whole = self.options, input_file(Entry(folder, 0, True), root)
         if options.kind and (options.kind == "folder" or INPUT_KINDS[options.kind].takes_folders):
             return [(options.kind, whole)]
-        survey = Survey()
+        survey = FolderSurvey()
         survey.look(folder, thorough=options.kind == "table")
         if folder in survey.builds:
             found = _in_build(folder, root, options)
@@ -109,7 +109,7 @@ class Search:
         )
         if has_exports or (survey.partial and any(paths.name(file.url) not in METADATA_FILES for file in among_images)):
             # There may be more such files where a listing stopped early.
-            survey = Survey()
+            survey = FolderSurvey()
             survey.look(folder, thorough=True)
             survey.files += [entry for entry in survey.beside if has_exports and extension_of(entry.url) == "json"]
             found = self._claims(survey, root)
@@ -135,7 +135,7 @@ class Search:
         self.images |= survey.images
         return found
 
-    def _claims(self, survey: Survey, root: str) -> Found:
+    def _claims(self, survey: FolderSurvey, root: str) -> Found:
         """Of several kinds, those that use all the options given, if any does."""
         kind = self.options.kind
         if kind and INPUT_KINDS[kind].takes_folders:
@@ -147,7 +147,7 @@ class Search:
         wanted = options_given(self.options).keys()
         return [each for each in found if wanted <= set(INPUT_KINDS[each[0]].options)] or found
 
-    def _indexes_in(self, survey: Survey, root: str) -> Found:
+    def _indexes_in(self, survey: FolderSurvey, root: str) -> Found:
         """Lists of ids and files, such as CUB's images.txt, that have the labels in another list."""
         texts = [input_file(entry, root) for entry in survey.files if extension_of(entry.url) == "txt"]
         if not 1 < len(texts) <= _MOST_LISTS or self.options.kind not in (None, "table"):
@@ -160,7 +160,7 @@ class Search:
                 indexes += [("table", file)] if has_joined_labels(file, self.options) else []
         return indexes
 
-    def _lists_in(self, survey: Survey, root: str) -> Found:
+    def _lists_in(self, survey: FolderSurvey, root: str) -> Found:
         """Where the folders give no labels, files that are not inputs at first sight may."""
         subjects = {tuple(filterfalse(split_of_folder, subject_of(folder))) for folder in survey.images}
         files = [entry for entry in survey.files if not holds_no_data(paths.name(entry.url))]
@@ -183,7 +183,7 @@ class Search:
         splits = {file.split for _, file in found}
         return found if len(found) == 1 or (len(splits) == len(found) and None not in splits) else []
 
-    def _json_tables(self, entries: list[Entry], survey: Survey, root: str) -> Found:
+    def _json_tables(self, entries: list[Entry], survey: FolderSurvey, root: str) -> Found:
         """A file of settings may name an image or two as well."""
         enough = min(sum(map(len, survey.images.values())) // 2 + 2, _NAMES_IN_A_TABLE)
         texts = (preview_text(head).split('"') for head in read_heads([entry.url for entry in entries]))
@@ -195,7 +195,7 @@ class Search:
         return has_mask_word(folder[len(top) :])
 
 
-def _class_names(survey: Survey) -> set[str]:
+def _class_names(survey: FolderSurvey) -> set[str]:
     """Of the folders of images, those not named for a split or for what they hold, as train/ and masks/ are."""
     names = set(filterfalse(_NUMBERED_PIECE.fullmatch, map(paths.name, survey.images)))
     return {
@@ -205,7 +205,7 @@ def _class_names(survey: Survey) -> set[str]:
     }
 
 
-def _images_are_a_choice(found: Found, survey: Survey) -> bool:
+def _images_are_a_choice(found: Found, survey: FolderSurvey) -> bool:
     """Whether the loose images may be a dataset of their own, and not just those that the files list."""
     kind, file = found[0]
     if INPUT_KINDS[kind].is_archive or kind == "laion":
@@ -221,7 +221,7 @@ def _of_one_kind(where: str, found: Found) -> Found:
     return found
 
 
-def _nothing_in(folder: str, survey: Survey, options: ReadOptions) -> UsageError:
+def _nothing_in(folder: str, survey: FolderSurvey, options: ReadOptions) -> UsageError:
     if survey.builds and not options.kind:
         return UsageError(f"{folder} holds earlier builds, such as {survey.builds[0]}. Name the ones to read.")
     seen = ", ".join(entry.url[len(folder) + 1 :] for entry in survey.files[:5])

@@ -1,11 +1,13 @@
 """Planning image trees: their classes, their masks, and what else lies in them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions, ReadPlan
+from shardwright.formats.inputs.errors import UnclearLabel
 from shardwright.formats.inputs.folder.chunk import FolderChunk
 from shardwright.formats.inputs.folder.coordinates import refuse_unread_boxes
 from shardwright.formats.inputs.folder.listed_labels import ChunkWithLists, find_label_lists
@@ -31,6 +33,9 @@ from shardwright.storage import paths
 from shardwright.storage.errors import UsageError
 
 _LOOKED_INTO = 8
+# kos01, 0007 and TCGA_CS_4941, but not 001.Albatross.
+_SERIAL = re.compile(r"(?!\d+[\W_]+[a-z]{3})([a-z]*).*\d.*", re.IGNORECASE)
+_CLASS_STEMS = {"class", "label", "category", "type", "grade", "stage", "level"}
 
 
 def claims(file: InputFile, head: bytes) -> bool:
@@ -62,6 +67,8 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     result = ReadPlan([], locations=list(masks.names))
     if options.label != NO_LABEL:
         result.notes += _settle_classes(trees, masks)
+        if masks.sources and not options.kind:
+            _refuse_serial_numbers(trees)
         result.label_field = options.label if any(tree.downloaded for tree in trees) else None
     others = {url for tree in trees if not tree.downloaded for url in tree.others if not holds_no_data(paths.name(url))}
     wants_labels = not (options.kind or options.label == NO_LABEL or masks.sources)
@@ -146,6 +153,19 @@ def _settle_classes(trees: Sequence[Tree], masks: Masks) -> Iterator[str]:
         yield f"Classes are the folders' {'numbers' if trees[0].roles.numbered else 'names'}: {shown}."
     elif not masks.sources:
         yield "The images have no class folders."
+
+
+def _refuse_serial_numbers(trees: Sequence[Tree]) -> None:
+    """Segmentation sets often have a folder for each patient. As classes, each would be spread over all splits."""
+    names = sorted({name for tree in trees for some in tree.classes.values() for name in some})
+    stems = {found[1].lower() if (found := _SERIAL.fullmatch(name)) else None for name in names}
+    if len(names) > 2 and len(stems) == 1 and not stems & {None, *_CLASS_STEMS}:
+        raise UnclearLabel(
+            f"{trees[0].root}: the folders {', '.join(names[:3])}, ... hold images with masks, "
+            "and may be patients or scenes rather than classes.\n"
+            "To keep each in one split, give --from folder --group-by label. If they are classes, give --from folder. "
+            f"To ignore them, give --label {NO_LABEL}."
+        )
 
 
 def _joined_splits(trees: Sequence[Tree]) -> Iterator[str]:

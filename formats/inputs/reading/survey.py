@@ -56,7 +56,7 @@ def holds_build(folder: str, listing: Listing) -> bool:
 
 
 @dataclass
-class Survey:
+class FolderSurvey:
     #: Every file seen that is neither an image nor has the stem of one beside it.
     files: list[Entry] = field(default_factory=list)
     #: Those that have, or may have.

@@ -14,7 +14,7 @@ from shardwright.formats.inputs.base import InputFile
 from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.tar.names import FOLDER_FIELD, FolderCounts, folders_of, key_and_field, link_target
 from shardwright.formats.inputs.tar.sample import SampleMember, dropped_members, is_image, new_sample, sample_of
-from shardwright.formats.inputs.tar.survey import Named, Survey, named_members
+from shardwright.formats.inputs.tar.survey import Named, TarSurvey, named_members
 from shardwright.formats.limits import MAX_RECORD_BYTES
 from shardwright.formats.sample import LabelKind, Reason, SampleRow, reject
 from shardwright.formats.scratch_file import ScratchFile
@@ -45,7 +45,7 @@ class TarFile:
     label_unseen: bool
     #: A byte range that holds whole samples, and what is known of all of the tar.
     byte_range: tuple[int, int] | None = None
-    whole: Survey | None = None
+    whole: TarSurvey | None = None
 
     @property
     def size(self) -> int:
@@ -60,8 +60,8 @@ class TarFile:
         start, end = self.byte_range
         return takewhile(lambda named: named[2].offset <= end, self.members(start))
 
-    def survey(self, start: int = 0, limit: float = math.inf) -> Survey:
-        return Survey.of(self.members(start), self.plain_files, limit)
+    def survey(self, start: int = 0, limit: float = math.inf) -> TarSurvey:
+        return TarSurvey.of(self.members(start), self.plain_files, limit)
 
     def read(self, scratch: ScratchFile) -> Iterator[SampleRow]:
         options, labelled, samples = self.choice.options, False, 0
@@ -86,7 +86,7 @@ class _Scan:
         self._tar, self._scratch = tar, scratch
         self._tree = FolderCounts()
         # A build writes each sample's members together, so there is nothing for a first pass to find.
-        self._first_pass = tar.whole or (Survey(self._tree) if tar.choice.around.is_build else None)
+        self._first_pass = tar.whole or (TarSurvey(self._tree) if tar.choice.around.is_build else None)
         self._waiting: list[_Waiting] = []
         self._latest: dict[str, _Waiting] = {}
 
@@ -108,7 +108,7 @@ class _Scan:
             self._waiting.append(waiting)
             held += _ROW_BYTES + (len(sample.fields or b"") + sum(map(len, sample.captions or ())) if sample else 0)
             if held > _WAITING_BYTES and not self._first_pass:
-                self._first_pass = Survey.joined([self._tar.survey()])
+                self._first_pass = TarSurvey.joined([self._tar.survey()])
                 yield from self._release(self._first_pass)
         for waiting in self._waiting:
             for sample in [waiting.sample] if waiting.sample else self._gathered(waiting):
@@ -138,7 +138,7 @@ class _Scan:
                 places[name] = path, offset, len(member.data), 0
             yield key, members, places
 
-    def _release(self, survey: Survey) -> Iterator[SampleRow]:
+    def _release(self, survey: TarSurvey) -> Iterator[SampleRow]:
         everything, self._waiting = self._waiting, []
         for waiting in everything:
             if waiting.sample and not survey.is_scattered(waiting.key):

@@ -16,7 +16,7 @@ from shardwright.formats.containers.tar import find_header, starts_like_tar
 from shardwright.formats.containers.ustar import BLOCK
 from shardwright.formats.inputs.base import ReadPlan
 from shardwright.formats.inputs.tar.scan import TarFile
-from shardwright.formats.inputs.tar.survey import Survey
+from shardwright.formats.inputs.tar.survey import TarSurvey
 from shardwright.formats.scratch_file import ScratchFile
 from shardwright.storage import store_for
 from shardwright.storage.errors import DataError
@@ -34,7 +34,7 @@ class _Guess(NamedTuple):
     #: Where the samples of this range and of the next seem to start.
     start: int
     limit: int
-    survey: Survey | None
+    survey: TarSurvey | None
 
 
 class ShareableTar(TarFile):
@@ -69,7 +69,7 @@ class _SharedTar:
     def conclude(self, results: Iterable[_Guess]) -> ReadPlan:
         """The tar cut between samples, or whole if any sample needs members from elsewhere in it."""
         surveys = list(_confirmed(self.tar, sorted(results)))
-        whole = Survey.joined(surveys)
+        whole = TarSurvey.joined(surveys)
         if whole.scattered or whole.has_shared_stems:
             return ReadPlan([self.tar])
         cuts = [0, *(survey.end or self.size for survey in surveys)]
@@ -86,11 +86,11 @@ def _sample_after(tar: TarFile, offset: int, step: int) -> int:
                 # The first member may have lost the header with its long name, so its key does not count.
                 members = tar.members(offset + header)
                 next(members, None)
-                return Survey.of(members, tar.plain_files, limit=1).end or tar.file.size
+                return TarSurvey.of(members, tar.plain_files, limit=1).end or tar.file.size
     return offset
 
 
-def _confirmed(tar: TarFile, guesses: list[_Guess]) -> Iterator[Survey]:
+def _confirmed(tar: TarFile, guesses: list[_Guess]) -> Iterator[TarSurvey]:
     position = 0
     for guess in guesses:
         if position < guess.limit:

@@ -42,7 +42,7 @@ def _hash(key: str) -> int:
 
 
 @dataclass
-class Survey:
+class TarSurvey:
     tree: FolderCounts = field(default_factory=FolderCounts)
     #: Hashes of the keys that take part in a link or, once surveys are joined, come up in more than one place.
     scattered: set[int] = field(default_factory=set)
@@ -57,7 +57,7 @@ class Survey:
         return bool(self.scattered) and _hash(key) in self.scattered
 
     @classmethod
-    def of(cls, members: Iterator[Named], plain_files: bool, limit: float = float("inf")) -> "Survey":
+    def of(cls, members: Iterator[Named], plain_files: bool, limit: float = float("inf")) -> "TarSurvey":
         """Up to the first change of key at or beyond the limit."""
         found, end = cls(), 0
         for key, run in groupby(members, itemgetter(0)):
@@ -82,7 +82,7 @@ class Survey:
         return found
 
     @classmethod
-    def joined(cls, parts: Sequence["Survey"]) -> "Survey":
+    def joined(cls, parts: Sequence["TarSurvey"]) -> "TarSurvey":
         """Of a whole tar, from those of its ranges in order. It is small, as it has no list of keys."""
         whole = cls(has_shared_stems=any(part.has_shared_stems for part in parts))
         for part in parts:

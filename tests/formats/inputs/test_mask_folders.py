@@ -65,6 +65,30 @@ def test_classes_stay_and_further_masks_get_names(tmp_path):
     assert column(read_rows(tmp_path), "classes") == [["benign"]] * 3 + [["normal"]] * 3
 
 
+@pytest.mark.parametrize(
+    "folders",
+    [("kos01", "kos02", "kos10"), ("TCGA_CS_4941", "TCGA_DU_5849", "TCGA_HT_A61B"), ("001", "002", "017")],
+)
+@pytest.mark.parametrize(("image", "mask"), [("{}.jpg", "{}_label.png"), ("images/{}.jpg", "masks/{}.png")])
+def test_masked_folders_with_serial_numbers_may_be_patients(tmp_path, folders, image, mask):
+    expected = {}
+    for folder in folders:
+        expected |= put_pairs(tmp_path, f"{folder}/{image}", f"{folder}/{mask}")
+    with pytest.raises(UsageError, match="--from folder --group-by label"):
+        plan_of(tmp_path)
+    assert masks_of(tmp_path, kind="folder") == masks_of(tmp_path, label="none") == expected
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [("Class1", "Class2", "Class3"), ("001.Albatross", "002.Auklet", "003.Bunting"), ("a320", "b737", "c130")],
+)
+def test_masked_classes_may_have_numbers(tmp_path, folders):
+    for folder in folders:
+        put_pairs(tmp_path, f"{folder}/{{}}.jpg", f"{folder}/{{}}_mask.png", numbers=(1,))
+    assert column(read_rows(tmp_path), "classes") == [[folder] for folder in folders]
+
+
 def test_cityscapes(tmp_path):
     for city in ("train/ulm", "train/jena", "val/bonn"):
         for ending in ("color", "instanceIds", "labelIds"):
