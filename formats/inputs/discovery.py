@@ -18,6 +18,7 @@ from shardwright.formats.inputs.finding.leftovers import leftovers_of
 from shardwright.formats.inputs.finding.searching import Search, options_given
 from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.masks.find import NO_MASKS, add_masks
+from shardwright.formats.inputs.masks.matching import shows_masks
 from shardwright.formats.inputs.reading.files import extension_of, is_folder, is_image_name, printable
 from shardwright.formats.inputs.reading.unused import report_unused
 from shardwright.formats.inputs.reading.versions import pin_versions
@@ -134,7 +135,8 @@ def _pack_masks(plan: ReadPlan, leftovers: dict[str, str], search: Search) -> No
     options = search.options
     if options.masks == NO_MASKS or not any("masks" in INPUT_KINDS[kind].options for kind in plan.kinds):
         return
-    seen = [url for url in search.images if plan.kinds == ["table"] and search.may_hold_masks(url)]
+    pictures = search.images if plan.kinds == ["table"] else {}
+    seen = [url for url, names in pictures.items() if search.may_hold_masks(url) or shows_masks(url, sorted(names))]
     if folders := [options.masks] if options.masks else seen:
         for folder in add_masks(plan, folders, options):
             leftovers.pop(folder, None)

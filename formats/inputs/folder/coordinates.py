@@ -18,7 +18,7 @@ _PREAMBLE = re.compile(rb"\A(\d+\s*\n|(\w+:\S*\s*\n)+)")
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 _POINTS = re.compile(rb"([\d.]+[ \t,]+[\d.]+\s*\n){2}")
 _BOX_KEY = re.compile(rb'"(bbox(es)?|boxes|bndbox|bounding_?box(es)?|x_?min)"\s*:\s*[\[{\d]', re.IGNORECASE)
-_FILES_TRIED, _LINES_TRIED = 8, 8
+_FILES_TRIED, _LINES_TRIED, _FEW_FILES = 8, 8, 32
 
 
 def holds_coordinates(text: bytes) -> bool:
@@ -39,11 +39,12 @@ def _holds_boxes(head: bytes) -> bool:
 
 
 def refuse_unread_boxes(root: str, names: Iterable[str], images: Collection[str]) -> None:
-    """`names` are unused files below the root. Numbers count only in one that is named for an image or as labels."""
+    """`names` are unused files below the root. Of a few, only those named for an image or as labels count."""
     texts = sorted(name for name in names if extension_of(name) in ("txt", "csv", "json"))
     keys = {key_of(paths.name(image)) for image in images} if texts else set()
-    likely = [root + name for name in texts if key_of(paths.name(name)) in keys or ANNOTATION_NAME.search(name)]
-    for url, head in zip(tried := spread(likely, _FILES_TRIED), read_heads(tried)):
+    named = [name for name in texts if key_of(paths.name(name)) in keys or ANNOTATION_NAME.search(name)]
+    tried = [root + name for name in spread(named or (texts if len(texts) > _FEW_FILES else []), _FILES_TRIED)]
+    for url, head in zip(tried, read_heads(tried)):
         if _holds_boxes(head):
             raise UsageError(
                 f"{printable(url)} seems to hold boxes, which are not read as part of an image folder.\n"

@@ -1,14 +1,12 @@
 """Planning image trees: their classes, their masks, and what else lies in them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 
 from shardwright.formats.inputs.base import InputFile, ReadOptions, ReadPlan
-from shardwright.formats.inputs.errors import UnclearLabel
 from shardwright.formats.inputs.folder.chunk import FolderChunk
+from shardwright.formats.inputs.folder.classes import refuse_unlikely_classes, settle_classes
 from shardwright.formats.inputs.folder.coordinates import refuse_unread_boxes
 from shardwright.formats.inputs.folder.listed_labels import ChunkWithLists, find_label_lists
 from shardwright.formats.inputs.folder.side_files import (
@@ -18,7 +16,7 @@ from shardwright.formats.inputs.folder.side_files import (
     refuse_unread_splits,
 )
 from shardwright.formats.inputs.folder.tree import Tree
-from shardwright.formats.inputs.folder.views import has_plain_folder, other_views
+from shardwright.formats.inputs.folder.views import other_views
 from shardwright.formats.inputs.labels import NO_LABEL
 from shardwright.formats.inputs.masks.find import NO_MASKS, Masks, find_masks, has_mask_word
 from shardwright.formats.inputs.paired.chunk import missing_from_lists
@@ -27,15 +25,12 @@ from shardwright.formats.inputs.paired.inventory import IMAGES, lies_in
 from shardwright.formats.inputs.reading.files import is_folder_name, is_image_name
 from shardwright.formats.inputs.reading.survey import list_folder
 from shardwright.formats.inputs.reading.unused import NOT_READ, FixedRows, holds_no_data, report_unused
-from shardwright.formats.split_names import TRAIN, told_apart
+from shardwright.formats.split_names import told_apart
 from shardwright.formats.spread import spread
 from shardwright.storage import paths
 from shardwright.storage.errors import UsageError
 
 _LOOKED_INTO = 8
-# kos01, 0007 and TCGA_CS_4941, but not 001.Albatross.
-_SERIAL = re.compile(r"(?!\d+[\W_]+[a-z]{3})([a-z]*).*\d.*", re.IGNORECASE)
-_CLASS_STEMS = {"class", "label", "category", "type", "grade", "stage", "level"}
 
 
 def claims(file: InputFile, head: bytes) -> bool:
@@ -49,9 +44,12 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     masks = Masks({})
     has_signs = any(tree.may_hold_masks or (trees[1:] and has_mask_word(paths.name(tree.root[:-1]))) for tree in trees)
     if has_signs or options.masks not in (None, NO_MASKS):
-        masks = find_masks(gather(files, IMAGES).inventory, options, strict=options.kind is None)
+        inventory = gather(files, IMAGES).inventory
+        masks = find_masks(inventory, options, strict=options.kind is None)
         if masks.names:
             hidden = masks.names.keys() - masks.images.keys()
+            beside_masks = (url for url in inventory.other_files(IMAGES) if paths.parent(url) in hidden)
+            masks.unused |= {url: NOT_READ for url in beside_masks if not holds_no_data(paths.name(url))}
             trees, chunks = _grow(files, options, hidden)
             if views := other_views(trees, masks):
                 trees, chunks = _grow(files, options, hidden, views)
@@ -66,9 +64,9 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
         tree.roles.apart = apart
     result = ReadPlan([], locations=list(masks.names))
     if options.label != NO_LABEL:
-        result.notes += _settle_classes(trees, masks)
-        if masks.sources and not options.kind:
-            _refuse_serial_numbers(trees)
+        result.notes += settle_classes(trees, masks)
+        if not options.kind:
+            refuse_unlikely_classes(trees, masks)
         result.label_field = options.label if any(tree.downloaded for tree in trees) else None
     others = {url for tree in trees if not tree.downloaded for url in tree.others if not holds_no_data(paths.name(url))}
     wants_labels = not (options.kind or options.label == NO_LABEL or masks.sources)
@@ -124,48 +122,6 @@ def _grow(
     return list(trees.values()), [
         chunk for root, tree in trees.items() if root[:-1] not in hidden for chunk in tree.chunks()
     ]
-
-
-def _settle_classes(trees: Sequence[Tree], masks: Masks) -> Iterator[str]:
-    by_split: dict[str | None, set[str]] = defaultdict(set)
-    for tree in trees:
-        for folder, names in tree.classes.items():
-            by_split[tree.split_of(folder)].update(names)
-    every = set().union(*by_split.values())
-    # Cityscapes has a folder for each city, and no city in two splits.
-    are_places = len(by_split) > 1 and len(every) == sum(map(len, by_split.values()))
-    if masks.sources and (len(every) == 1 or are_places or has_plain_folder(trees, masks)):
-        for tree, split in product(trees, by_split):
-            tree.drop_classes(split)
-        by_split.clear()
-    for split, own in list(by_split.items()):
-        known = set().union(*(names for other, names in by_split.items() if other != split))
-        if split not in (None, TRAIN) and len(own) == 1 and len(known) > 1 and not own & known:
-            del by_split[split]
-            for tree in trees:
-                tree.drop_classes(split)
-            yield f"{own.pop()}/ is the only folder of {split} and no other split has it, so it is not a class."
-    classes = sorted(set().union(*by_split.values()))
-    for tree in trees:
-        tree.roles.number_classes(classes)
-    shown = ", ".join(classes[:5]) + ", ..." * (len(classes) > 5)
-    if classes:
-        yield f"Classes are the folders' {'numbers' if trees[0].roles.numbered else 'names'}: {shown}."
-    elif not masks.sources:
-        yield "The images have no class folders."
-
-
-def _refuse_serial_numbers(trees: Sequence[Tree]) -> None:
-    """Segmentation sets often have a folder for each patient. As classes, each would be spread over all splits."""
-    names = sorted({name for tree in trees for some in tree.classes.values() for name in some})
-    stems = {found[1].lower() if (found := _SERIAL.fullmatch(name)) else None for name in names}
-    if len(names) > 2 and len(stems) == 1 and not stems & {None, *_CLASS_STEMS}:
-        raise UnclearLabel(
-            f"{trees[0].root}: the folders {', '.join(names[:3])}, ... hold images with masks, "
-            "and may be patients or scenes rather than classes.\n"
-            "To keep each in one split, give --from folder --group-by label. If they are classes, give --from folder. "
-            f"To ignore them, give --label {NO_LABEL}."
-        )
 
 
 def _joined_splits(trees: Sequence[Tree]) -> Iterator[str]:

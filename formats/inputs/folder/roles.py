@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from shardwright.formats.split_names import TRAIN, nearest_split, split_named, split_of_file, split_of_folder
 
 _CONTAINER = re.compile(r"(jpeg|raw|all)?[-_ ]?(images|imgs|img|photos|pictures|data|dataset|unlabell?ed)")
-_OF_IMAGES = re.compile(r"(images?|imgs?)(?![a-z])", re.IGNORECASE)
+_WHOLE_SET = re.compile(r"(?<![a-z])(images?|imgs?|photos|data)(?![a-z])|dataset", re.IGNORECASE)
 _NOT_FOR_TRAINING = re.compile(r"(?<![a-z])(test|pred(ict(ions?)?)?|inference)(?![a-z])", re.IGNORECASE)
 _SPLIT_WORD = re.compile(r"train(ing)?|e?val(id(ation|ate)?)?|test(ing)?|dev|hold.?out", re.IGNORECASE)
 # RecordIO keeps a label as a 32-bit float, which is exact up to here.
@@ -70,7 +70,7 @@ class FolderRoles:
         rest = [name for name in names if name not in splits]
         containers = [name for name in rest if _CONTAINER.fullmatch(name.lower())]
         # Beside train/, extra/ is one more part of the data. A lone folder of folders only wraps the dataset.
-        if TRAIN in splits.values() or (len(names) == 1 and (nested or _OF_IMAGES.match(names[0]))):
+        if TRAIN in splits.values() or (len(names) == 1 and (nested or _WHOLE_SET.search(names[0]))):
             containers = rest
         elif len(containers) < len(rest):
             containers = [name for name in containers if name.lower().startswith("unlabel")]

@@ -78,7 +78,7 @@ def listed_splits(
 def refuse_unread_splits(trees: Sequence[Tree], others: set[str]) -> None:
     """For trees without splits. Splitting them anew would put the test images in train."""
     keys = {key_of(name) for tree in trees for name in tree.some_images}
-    for url in sorted(url for url in others if extension_of(url) in _DATA):
+    for url in sorted(url for url in others if extension_of(url) in (*_DATA, "yaml", "yml")):
         is_held_out = extension_of(url) == "json" and split_of_folder(paths.name(url)[:-5]) not in (None, TRAIN)
         if _SPLITS_NAME.search(paths.name(url)) or (is_held_out and _mentions(preview_text(head_of(url)), keys)):
             raise _unread(url, "give the images' splits")

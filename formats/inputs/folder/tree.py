@@ -11,7 +11,7 @@ from shardwright.formats.inputs.errors import UnclearLabel
 from shardwright.formats.inputs.folder.chunk import FolderChunk, is_input
 from shardwright.formats.inputs.folder.roles import FolderRoles
 from shardwright.formats.inputs.masks.find import NO_MASKS, has_mask_word
-from shardwright.formats.inputs.masks.matching import JPEG, masks_among, match_by_look, share_matched
+from shardwright.formats.inputs.masks.matching import JPEG, share_matched, shows_masks
 from shardwright.formats.inputs.masks.pixels import look_like_masks
 from shardwright.formats.inputs.reading.files import extension_of, read_heads, walk
 from shardwright.formats.inputs.reading.survey import LONG_LISTING, SHORT_LISTING, Listing, holds_build, list_folder
@@ -198,8 +198,8 @@ class Tree:
         names = list(map(paths.name, images))
         inner = {name for folder in set(map(paths.parent, images)) for name in folder.split("/")[1:]}
         self.some_images += names[:SHORT_LISTING]
-        self.may_hold_masks |= bool(masks_among(names)) or any(map(has_mask_word, inner))
-        self.may_hold_masks = self.may_hold_masks or bool(match_by_look(self.root[:-1], images))
+        self.may_hold_masks |= any(map(has_mask_word, inner))
+        self.may_hold_masks = self.may_hold_masks or shows_masks(self.root[:-1], images)
 
     def _peek(self, folder: str) -> list[str]:
         """The first few images below a folder."""

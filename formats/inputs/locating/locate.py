@@ -6,10 +6,11 @@ notes to print. On a worker, `locator.attach(sample, written)` fills in one samp
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,6 +19,7 @@ import pyarrow.compute as pc
 
 from shardwright.formats.images.check import BadImage
 from shardwright.formats.inputs.errors import ImagesNotFound, images_not_found
+from shardwright.formats.inputs.masks.pixels import are_masks
 from shardwright.formats.inputs.reading.files import is_folder, is_image_name
 from shardwright.formats.inputs.reading.side_by_side import side_by_side
 from shardwright.formats.members import MASK, attach_picture
@@ -66,9 +68,13 @@ class Locator:
     extensions: tuple[str, ...] = ()
     #: The folder is not the manifest's own but one beside it.
     nearby: bool = False
+    #: Numeric ids get leading zeros up to this width, as the files have them. Spreadsheets drop those.
+    digits: int = 0
 
     def resolve(self, written: str) -> tuple[str, str | None]:
         """SampleRow.path and SampleRow.written_path. Raises BadImage."""
+        if self.digits and written.isdigit():
+            written = written.zfill(self.digits)
         if len(written) > _MAX_NAME_BYTES // 4 and len(encoded := written.encode()) > _MAX_NAME_BYTES:
             if (shorter := paths.redact(written)) != written:
                 return self.resolve(shorter)
@@ -241,8 +247,8 @@ class Finder:
         bare = bool(self._beside) and not all(map(is_image_name, written))
         for extension in ("", *_EXTENSIONS) if bare else ("",):
             if rule := _best_rule(targets, extension):
-                others = (other for other in ("", *_EXTENSIONS) if other != extension)
-                return replace(rule, extensions=(extension, *others)) if bare else rule
+                first = _past_masks(list(filter(None, targets[rule])), extension)
+                return replace(rule, extensions=tuple(dict.fromkeys((first, "", *_EXTENSIONS)))) if bare else rule
         return None
 
     def _accept(self, locator: Locator, written: Sequence[str]) -> None:
@@ -312,6 +318,19 @@ class Finder:
             if slash and not self._is_folder(paths.join(rule.folder, first)):
                 return None
         return url
+
+
+def _past_masks(stems: Sequence[str], extension: str) -> str:
+    """The images' extension, given the first that was found. 1.png may be the mask of 1.tif."""
+    if extension in ("", ".jpg"):
+        return extension
+    probes = [(stem, other) for stem in spread(stems, _FIRST_PROBES) for other in _EXTENSIONS]
+    found = defaultdict(list)
+    for stem, other in compress(probes, _exist([stem + other for stem, other in probes])):
+        found[other].append(stem + other)
+    if len(found) < 2 or extension not in found or not are_masks(found[extension]):
+        return extension
+    return next((other for other, urls in found.items() if not are_masks(urls)), extension)
 
 
 def _best_rule(targets: dict[Locator, list[str | None]], extension: str) -> Locator | None:

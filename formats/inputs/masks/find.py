@@ -98,6 +98,8 @@ class _Search:
         self._sets: dict[str, set[str]] = {}
         self._images = dict(self.pictures if images is None else images)
         self._beside = {folder: found for folder, names in self.pictures.items() if (found := masks_among(names))}
+        if images is not None and not named:
+            self._beside = {url: x for url, x in self._beside.items() if set(x).isdisjoint(images.get(url, ()))}
         self._apart: set[str] = set()
         self._are_listed = images is not None
         self.matches: dict[tuple[str, str], Match] = {}

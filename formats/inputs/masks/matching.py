@@ -17,7 +17,7 @@ _MASK_WORD = re.compile(rf"[-_. ]({MASK_WORDS}|gtfine|gtcoarse)(?![a-z])", re.IG
 _MASK_BESIDE = re.compile(rf".+{_MASK_WORD.pattern}(?:[-_][a-z]+|[-_]\d\d?)?\.\w+", re.IGNORECASE)
 _MASK_FIRST = re.compile(rf"/(?:{MASK_WORDS})[-_]")
 _PREFIX, _SUFFIX = re.compile(r"[A-Za-z]+[-_ ]?"), re.compile(r"[-_. ][A-Za-z][A-Za-z0-9]*$")
-_CUT = re.compile(r"[-_. ](?=\d*[A-Za-z])|\.(?=\w+$)")
+_CUT = re.compile(r"[-_. ]+(?=\d*[A-Za-z])|\.(?=\w+$)")
 # Where the pixels have the last word, an ending may start wherever a word or a number does.
 _ANY_CUT = re.compile(r"[-_. ]|(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z]")
 _RUNS, _RUN, _MOST_ENDINGS = 64, 8, 16
@@ -27,6 +27,11 @@ class Match(NamedTuple):
     naming: Naming
     #: For each ending, the keys of the images that have a mask with it.
     keys: dict[str, set[str]]
+
+
+def shows_masks(folder: str, names: Sequence[str]) -> bool:
+    """Whether some of a folder's pictures may be masks of the others. The names may have folders of their own."""
+    return bool(masks_among([name.rpartition("/")[2] for name in names]) or match_by_look(folder, names))
 
 
 def masks_among(names: Sequence[str]) -> list[str]:
@@ -80,7 +85,7 @@ def _may_follow(ending: str, image_ending: str) -> bool:
     suffix, _, extension = ending.rpartition(".")
     if any(map(str.isalpha, suffix)):
         return not image_ending.endswith(ending)
-    return bool(suffix) and image_ending.rfind(".") == 0 and image_ending[1:] != extension
+    return image_ending.rfind(".") == 0 and image_ending[1:] != extension
 
 
 def _image_ending(folder: str, ending: str, partners: dict[str, list[str]], *, drawings: bool) -> str | None:

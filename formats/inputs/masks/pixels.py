@@ -84,6 +84,9 @@ def look_at(url: str) -> Look | None:
 
 
 def look_like_masks(folder: str, names: Sequence[str]) -> bool:
+    return are_masks([f"{folder}/{name}" for name in spread(names, LOOKED_AT)])
+
+
+def are_masks(urls: Sequence[str]) -> bool:
     """A mask has few colours or, if a lossy format or a resize has blurred its edges, is mostly flat."""
-    looks = (look_at(f"{folder}/{name}") for name in spread(names, LOOKED_AT))
-    return all(look and (look.has_few_colours or look.is_flat) for look in looks)
+    return all(look and (look.has_few_colours or look.is_flat) for look in map(look_at, urls))

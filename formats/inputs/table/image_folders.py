@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from itertools import islice
 from os import urandom
 
 from shardwright.formats.images.headers import BadImage
 from shardwright.formats.inputs.labels import plain_name
 from shardwright.formats.inputs.locating.locate import TABLE_FOLDERS, Finder, Locator
-from shardwright.formats.inputs.reading.files import is_image_name, with_parent
+from shardwright.formats.inputs.reading.files import is_folder, is_image_name, with_parent
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.source import Table
 from shardwright.formats.litter import is_litter
@@ -30,10 +30,18 @@ class TableFinder(Finder):
         super().__init__(images, beside=TABLE_FOLDERS)
         self._by_name: dict[str, ByName] = {}
         self._launch = urandom(8)
+        self._digits_in = cache(_digits_in)
 
     def search(self, manifest: str, written: Sequence[str], *, trusting: bool = False) -> Locator | None:
         rule = self._by_name.get(manifest)
         return rule if rule and any(map(rule.url_of, written)) else super().search(manifest, written, trusting=trusting)
+
+    def _rules(self, manifest: str, written: Sequence[str]) -> list[Locator]:
+        rules = super()._rules(manifest, written)
+        if not written or not all(map(str.isdigit, written)):
+            return rules
+        shortest = min(map(len, written))
+        return rules + [replace(x, digits=width) for x in rules if (width := self._digits_in(x.folder)) > shortest]
 
     def look_further(self, table: Table, column: str, *, everywhere: bool = True) -> bool:
         """Whether the column's images are in one folder nearby or, by their names, anywhere below."""
@@ -79,6 +87,13 @@ class ByName(Locator):
         if not found:
             raise BadImage(Reason.MISSING, f"no image below {self.folder} is called {written}")
         return paths.join(self.folder, found[0]), None
+
+
+def _digits_in(folder: str) -> int:
+    """The width of the numbers that a folder's images are named by, or 0 unless they all have the same."""
+    entries = islice(store_for(folder).children(folder), _LISTED_ENTRIES) if is_folder(folder) else ()
+    widths = {len(stem) for entry in entries if is_image_name(entry.url) and (stem := _stem(entry.url)).isdigit()}
+    return widths.pop() if len(widths) == 1 else 0
 
 
 def _stem(name: str) -> str:

@@ -188,6 +188,26 @@ def test_annotations_in_an_unknown_format_stop_an_unlabelled_build(tmp_path, nam
     assert unused_in(read_rows(tmp_path, kind="folder"), tmp_path) == [name]
 
 
+def test_many_files_of_boxes_stop_the_build_whatever_their_names(tmp_path):
+    for number in range(40):
+        put_images(tmp_path, f"a/{number}_test.jpg", f"b/{number}_test.jpg")
+        put(tmp_path / f"a/not/{number}.txt", "4 5 20 30 3\n")
+    with pytest.raises(UsageError, match="seems to hold boxes"):
+        read_rows(tmp_path)
+
+
+def test_a_folder_called_images_is_no_class_unless_the_user_says_so(tmp_path):
+    put_images(tmp_path, "images/1.jpg", "images/2.jpg", "figures/plot.jpg")
+    with pytest.raises(UsageError, match="images lies among class folders"):
+        plan_of(tmp_path)
+    assert column(read_rows(tmp_path, kind="folder"), "classes") == [["figures"], ["images"], ["images"]]
+
+
+@pytest.mark.parametrize(("name", "classes"), [("Houses Dataset", None), ("face_data", None), ("datura", ["datura"])])
+def test_a_lone_folder_named_for_the_dataset_is_no_class(tmp_path, name, classes):
+    assert column(read_rows(put_images(tmp_path, f"{name}/1.jpg")), "classes") == [classes]
+
+
 def test_a_link_to_a_class_folder_that_is_gone(tmp_path):
     (put_images(tmp_path, "cat/1.jpg") / "dog").symlink_to(tmp_path / "gone")
     with pytest.raises(UsageError, match="dog is a broken link"):
@@ -227,6 +247,7 @@ def test_lists_of_images_give_the_splits(tmp_path, names, line):
     ("files", "message"),
     [
         ({"train_test_split.txt": "1 0"}, "seems to give the images' splits"),
+        ({"split.yaml": "train: [1]\ntest: [2]"}, "seems to give the images' splits"),
         ({"train1.txt": "a/1.jpg", "test1.txt": "b/2.jpg", "train2.txt": "b/2.jpg"}, "more than one way"),
     ],
 )

@@ -89,6 +89,12 @@ def test_masked_classes_may_have_numbers(tmp_path, folders):
     assert column(read_rows(tmp_path), "classes") == [[folder] for folder in folders]
 
 
+def test_other_files_among_the_masks_are_named(tmp_path):
+    put_pairs(tmp_path, "images/{}.jpg", "masks/{}.png")
+    put(tmp_path / "masks/1.yaml", "points: [1, 2]")
+    assert unused_in(read_rows(tmp_path), tmp_path) == ["masks/1.yaml"]
+
+
 def test_cityscapes(tmp_path):
     for city in ("train/ulm", "train/jena", "val/bonn"):
         for ending in ("color", "instanceIds", "labelIds"):

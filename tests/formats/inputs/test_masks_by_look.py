@@ -75,6 +75,9 @@ def expected(image, **masks):
         ("{}.jpg", "{}_roi.png", lambda number: ImageOps.invert(blob(number))),
         ("{}.jpg", "{}_defect.png", crack),
         ("{}.bmp", "{}m.bmp", blob),
+        ("{}.bmp", "{}.png", blob),
+        ("{}.png", "{}.tif", blob),
+        ("images/IM{}.jpg", "av-labels/IM{}--av.png", vessels),
         ("a_{}.jpg", "a_{}_1.png", blob),
         ("{}_rgb.png", "{}_sem.png", blob),
         ("{}_training.tif", "{}_manual1.gif", vessels),
@@ -112,6 +115,8 @@ def test_classes_stay_and_so_do_copies_with_masks_of_their_own(tmp_path):
         {"{}.jpg": photo, "{}_flip.jpg": lambda number: ImageOps.mirror(photo(number)), "{}_aug.png": photo},
         {"{}.png": drawing, "{}_aug.png": lambda number: ImageOps.mirror(drawing(number))},
         {"{}.jpg": vessels, "{}_aug.jpg": lambda number: ImageOps.mirror(vessels(number))},
+        {"{}.bmp": photo, "{}.png": photo},
+        {"{}.bmp": blob, "{}.png": blob},
         {"{}.jpg": photo, "{}_sketch.png": drawing},
         {"{}.jpg": photo, "{}_sketch.png": lambda number: drawing(number).convert("1")},
         {"{}_a.png": sky, "{}_b.png": photo, "{}_c.png": lambda number: ImageOps.posterize(sky(number), 3)},
@@ -130,6 +135,22 @@ def test_what_a_table_lists_stays_an_image(tmp_path):
     put_all(tmp_path, {"images/{}.jpg": photo, "images/{}_roi.png": blob, "masks/{}.png": blob})
     put(tmp_path / "list.csv", "image,label\nimages/1.jpg,a\nimages/1_roi.png,b\n")
     assert masks_of(tmp_path) == {"images/1.jpg": {"mask": "masks/1.png"}, "images/1_roi.png": {}}
+
+
+@pytest.mark.parametrize(("image", "mask"), [("{}.bmp", "{}.png"), ("{}.png", "{}.tif"), ("{}.jpg", "{}.png")])
+def test_an_id_names_the_image_and_not_its_mask(tmp_path, image, mask):
+    put_all(tmp_path, {image: photo, mask: blob})
+    table = put(tmp_path / "labels.csv", "id,label\n1,a\n2,b\n3,a\n10,b\n")
+    assert masks_of(tmp_path, table) == expected(image)
+    assert masks_of(tmp_path) == expected(image, mask=mask)
+
+
+def test_masks_beside_the_images_of_a_table_unless_it_lists_them(tmp_path):
+    put_all(tmp_path, {"{}.png": photo, "{}_mask.png": blob})
+    put(tmp_path / "list.csv", "image,label\n" + "".join(f"{n}.png,a\n" for n in NUMBERS))
+    assert masks_of(tmp_path) == expected("{}.png", mask="{}_mask.png")
+    put(tmp_path / "list.csv", "image,label\n" + "".join(f"{n}.png,a\n{n}_mask.png,b\n" for n in NUMBERS))
+    assert masks_of(tmp_path) == expected("{}.png") | expected("{}_mask.png")
 
 
 def test_drawings_are_masks_if_their_folder_is_named(tmp_path):

@@ -227,3 +227,14 @@ def test_the_header_that_pandas_gives_unnamed_columns_is_no_row(tmp_path):
     table = put_table(with_images(tmp_path, 2) / "a.csv", ",0,1,2", "p0.jpg,5.5,6,7", "p1.jpg,8.5,9,10")
     samples = samples_of(table, label="none")
     assert list(samples) == ["p0", "p1"] and samples["p1"]["fields"] == {"0": 8.5, "1": 9, "2": 10}
+
+
+@pytest.mark.parametrize("ids", [(1, 2, 99), (7, 99, 100, 101, 102, 103)])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_ids_that_lost_their_leading_zeros(tmp_path, ids, is_named):
+    put_images(tmp_path / "images", *(f"{number:03}.jpg" for number in ids))
+    table = put(tmp_path / "labels.csv", "id,label\n" + "".join(f"{number},{'ab'[number % 2]}\n" for number in ids))
+    rows = samples_in(read_rows(table, images=str(tmp_path / "images") if is_named else None))
+    assert {row["path"]: row["classes"] for row in rows} == {
+        f"{tmp_path}/images/{number:03}.jpg": ["ab"[number % 2]] for number in ids
+    }

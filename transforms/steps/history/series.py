@@ -33,6 +33,8 @@ class Series:
     is_member: bool = False
     #: The names and sizes of the files that RecordIO output takes along.
     companions: tuple[tuple[str, int], ...] = ()
+    #: The names that --class-map gives. None if the user has switched it off, and so vouches for all names.
+    mapped_names: tuple[str, ...] | None = ()
 
     def applied_to(self, settings: Settings) -> Settings:
         names = ("split", "group_by", "stratify", "previous", "drop_fields", "class_map")

@@ -43,7 +43,9 @@ def settle_shaping(series: Series) -> Shaping:
     if before.get("max_per_class") and not settings.max_per_class:
         notes += (f"The previous build had --max-per-class {before['max_per_class']}, and this one has no cap.",)
     previous_cap = None if is_other_map else before.get("max_per_class")
-    return Shaping(replace(series, settings=settings, notes=notes), class_map, frozenset(known), previous_cap)
+    mapped_names = None if url == OFF else tuple(sorted(set(filter(None, class_map.values()))))
+    series = replace(series, settings=settings, notes=notes, mapped_names=mapped_names)
+    return Shaping(series, class_map, frozenset(known), previous_cap)
 
 
 def _changes(class_map: ClassMap) -> Iterator[str]:

@@ -20,6 +20,7 @@ from shardwright.transforms.steps.rows.field_values import LABEL
 from shardwright.transforms.steps.rows.tally import Tally
 from shardwright.transforms.steps.rows.topics import Topic
 from shardwright.transforms.steps.settings import Settings
+from shardwright.transforms.steps.shaping.spellings import refuse_respellings
 from shardwright.transforms.steps.split.bins import settle_strata
 from shardwright.transforms.steps.split.scheme import Scheme, choose_scheme
 
@@ -74,6 +75,8 @@ def take_census(impulse: bytes, sums: Iterable[Batch], *, series: Series, is_arc
     bare = "bare" in naming
     if len(naming) > 1:
         _refuse_mixed_naming(tally)
+    if not bare and series.mapped_names is not None:
+        refuse_respellings(classes, _deliberate_names(tally, series))
     notes = [*tally.by_name(Topic.NOTES), *series.notes]
     if series.earlier:
         classes, bare = _with_earlier_ids(classes, bare, series.earlier)
@@ -106,6 +109,13 @@ def _vacancies(scheme: Scheme, samples: int, fixed: Mapping[str, int]) -> tuple[
     shares = scheme.shares or {}
     whole = sum(shares.values())
     return tuple(max(samples * weight // whole - fixed.get(name, 0), 0) + 1 for name, weight in shares.items())
+
+
+def _deliberate_names(tally: Tally, series: Series) -> pa.Array:
+    """Those that the class map, an earlier build or the input's own ids tell apart."""
+    earlier = (name for folder in series.earlier for name in read_dataset(folder).classes.values())
+    named = pa.array([*(series.mapped_names or ()), *earlier], pa.string())
+    return pa.concat_arrays([named, tally.entries(Topic.INPUT_IDS)[0].cast(pa.string())])
 
 
 def _refuse_mixed_naming(tally: Tally) -> None:
