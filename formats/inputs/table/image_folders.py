@@ -15,7 +15,14 @@ from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.source import Table
 from shardwright.formats.litter import is_litter
 from shardwright.formats.sample import Reason
-from shardwright.formats.split_names import TRAIN, nearest_split, split_of_file, told_apart, usual_split
+from shardwright.formats.split_names import (
+    TRAIN,
+    nearest_split,
+    split_of_file,
+    split_of_folder,
+    told_apart,
+    usual_split,
+)
 from shardwright.formats.spread import spread
 from shardwright.storage import paths, store_for
 from shardwright.storage.errors import UsageError
@@ -52,7 +59,7 @@ class TableFinder(Finder):
         in_one = sum(_holds(found[0], url, [path]) for path in probes) if len(found) == 1 else 0
         are_bare = not any("/" in path or "\\" in path for path in probes)
         if in_one < len(probes) and (found[1:] or (everywhere and are_bare)):
-            rule = ByName(root, nearby=True, split=table.file.split or TRAIN, launch=self._launch)
+            rule = ByName(root, nearby=True, split=_split_of_table(table), launch=self._launch)
             if sum(rule.url_of(path) is not None for path in probes) > in_one:
                 self._by_name[url] = rule
                 return True
@@ -65,7 +72,8 @@ class TableFinder(Finder):
 class ByName(Locator):
     """Finds each image by its name, in whichever folder below its own."""
 
-    split: str = TRAIN
+    #: None if its rows are of several splits.
+    split: str | None = TRAIN
     #: Keeps a process from using the listing of an earlier build.
     launch: bytes = b""
 
@@ -73,20 +81,26 @@ class ByName(Locator):
         """Raises BadImage, and UsageError for a name that several images have."""
         found = _images_by_name(self.folder, self.launch).get(_stem(written), [])
         found = [path for path in found if path.endswith(written)] or found
-        own = {self.split, usual_split(self.split)}
-        # Numbers often start again in test/.
-        found = [path for path in found if _split_of(path) in own] or [
-            path for path in found if _split_of(path) in (None, TRAIN)
-        ]
+        if self.split:  # Numbers often start again in test/.
+            own = [path for path in found if _split_of(path) in (self.split, usual_split(self.split))]
+            found = own or [path for path in found if _split_of(path) in (None, TRAIN)]
         if len(found) > 1:
             first = paths.parent(paths.join(self.folder, found[0]))
             raise UsageError(
                 f"The image {written} is in more than one folder: {', '.join(found[:3])}.\nGive one of them, as in "
-                f"--images {first}, or the columns that make its path: --image-field '{{a}}/{{b}}'."
+                f"--images {first}, or the columns that make its path: --image-field '{{split}}/{{file}}'."
             )
         if not found:
             raise BadImage(Reason.MISSING, f"no image below {self.folder} is called {written}")
         return paths.join(self.folder, found[0]), None
+
+
+def _split_of_table(table: Table) -> str | None:
+    """The split whose folder has its images. None if a column gives the splits, so that any folder may."""
+    named = names.named(table.columns, *names.SPLITS)
+    has_words = any(split_of_folder(str(value).strip()) for name in named for value in table.values(name))
+    has_flag = any(names.fits(names.SPLIT_FLAG, name) for name in table.columns if plain_name(name).startswith("is"))
+    return table.file.split or (None if has_words or has_flag else TRAIN)
 
 
 def _digits_in(folder: str) -> int:
@@ -126,7 +140,9 @@ def _folders_with(probes: list[str], table: Table, root: str) -> list[str]:
     near += with_parent(own)[1:] if any(path.startswith(f"{paths.name(own)}/") for path in probes) else []
     apart, below = told_apart(near), {url: url[len(root) + 1 :] for url in near}
     splits = {url: nearest_split(path.split("/"), apart) or split_of_file(path) for url, path in below.items()}
-    own_splits = [split := table.file.split or TRAIN, usual_split(split)]
+    if not (split := _split_of_table(table)):
+        split, splits = TRAIN, dict.fromkeys(near)
+    own_splits = [split, usual_split(split)]
     # Numbers often start again in test/, so train's images serve only a split that has no folder.
     shared = [] if set(own_splits) & set(splits.values()) else [TRAIN]
     for wanted in dict.fromkeys([*own_splits, None, *shared]):

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from shardwright.formats.inputs.labels import is_gap, is_pixel_name
+from shardwright.formats.inputs.labels import as_flag, is_gap, is_pixel_name
 from shardwright.formats.inputs.table import names
 from shardwright.formats.inputs.table.nested import has_coordinates
 from shardwright.formats.inputs.table.source import Columns, Row, are_plain_paths, in_batches, path_of
@@ -160,7 +160,8 @@ class Column:
         """Whether it holds run lengths, points, or numbers under a name for pixel geometry: its own, or a key's."""
         texts = [str(value)[:2000] for value in self.values[:64]]
         keys = {self.name, *(key for text in texts for key in _KEY.findall(text))}
-        is_named = any(map(is_pixel_name, keys)) and any(map(_DIGIT.search, texts))
+        # front_left and with_mask are classes if they hold only 0 and 1.
+        is_named = any(map(is_pixel_name, keys)) and any(_DIGIT.search(x) and as_flag(x) is None for x in texts)
         if is_named or (names.fits(names.POINT, self.name) and any(map(_POINT.fullmatch, texts))):
             return True
         return 2 * sum(has_coordinates(text) or _are_run_lengths(text) for text in texts) > len(texts)

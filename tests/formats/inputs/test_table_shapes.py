@@ -238,3 +238,30 @@ def test_ids_that_lost_their_leading_zeros(tmp_path, ids, is_named):
     assert {row["path"]: row["classes"] for row in rows} == {
         f"{tmp_path}/images/{number:03}.jpg": ["ab"[number % 2]] for number in ids
     }
+
+
+def put_split_table(folder, names):
+    put_images(folder, *(f"{split}/{name}" for split, name in names))
+    return put(folder / "labels.csv", "file,label,split\n" + "".join(f"{name},a,{split}\n" for split, name in names))
+
+
+def test_a_split_column_lets_rows_find_images_in_every_split_folder(tmp_path):
+    names = [(split, f"{split[:2]}{n}.jpg") for split in ("train", "val", "test") for n in range(3)]
+    rows = samples_in(read_rows(put_split_table(tmp_path, names)))
+    assert [row["path"] for row in rows] == [f"{tmp_path}/{split}/{name}" for split, name in names]
+
+
+def test_test_rows_never_take_the_train_images_of_their_names(tmp_path):
+    names = [("train", "1.jpg"), ("train", "2.jpg"), ("train", "3.jpg"), ("test", "1.jpg"), ("test", "2.jpg")]
+    table = put_split_table(tmp_path, names)
+    with pytest.raises(UsageError, match="more than one folder"):
+        read_rows(table)
+    rows = samples_in(read_rows(table, image_field="{split}/{file}"))
+    assert [(row["path"], row["given_split"]) for row in rows] == [(f"{tmp_path}/{x}/{name}", x) for x, name in names]
+
+
+@pytest.mark.parametrize("columns", [("with_mask", "without_mask"), ("front_left", "hood")])
+def test_flags_are_classes_even_under_a_name_for_geometry(tmp_path, columns):
+    put_images(tmp_path, "1.jpg", "2.jpg")
+    rows = read_rows(put(tmp_path / "labels.csv", f"file,{','.join(columns)}\n1.jpg,1,0\n2.jpg,0,1\n"))
+    assert [(row["classes"], row["pixel_fields"]) for row in samples_in(rows)] == [([name], None) for name in columns]
