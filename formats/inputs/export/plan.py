@@ -52,9 +52,11 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     result, found = ReadPlan([], [f"Exported by {' and '.join(sorted(set(tools.values())))}."]), Findings()
     written: dict[tuple[str, str], dict[str, InputFile]] = defaultdict(dict)
     scopes: dict[InputFile, str] = {}
+    by_box: set[InputFile] = set()
     embeds, split_words, notes = False, set(), set()
     for file, tool in tools.items():
         named: list[tuple[str, str]] = []
+        most_shapes = 0
         for item in _TOOLS[tool].read(file, options):
             if isinstance(item, str):
                 notes.add(item)
@@ -63,10 +65,13 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
                 found.declared.of_answers.update(item.of_answers)
             else:
                 named.append((item.subset, item.path))
+                most_shapes = max(most_shapes, len(item.shapes))
                 split_words.add(item.split)
                 embeds = embeds or item.embedded is not None
                 if not item.reject or item.reject[0] == Reason.BAD_LABEL:
                     found.add(item)
+        if tool == createml.NAME and most_shapes == 1 and len(set(named)) < len(named):
+            by_box.add(file)
         # Where each image has a file of its own, those in one folder go together.
         is_of_one = tool == labelme.NAME or (
             tool == createml.NAME and len(named) == 1 and _stem(named[0][1]) == _stem(file.url)
@@ -93,7 +98,8 @@ def plan(files: Sequence[InputFile], options: ReadOptions) -> ReadPlan:
     names = {*split_words, *(name for folder in folders for name in folder.split("/")[-2:])}
     apart = told_apart(filter(split_of_folder, names))
     result.chunks += [
-        ExportFile(file, tools[file], options, roles, scope, places[scope], apart) for file, scope in scopes.items()
+        ExportFile(file, tools[file], options, roles, scope, places[scope], apart, file in by_box)
+        for file, scope in scopes.items()
     ]
     return result
 
@@ -149,6 +155,8 @@ class ExportFile:
     places: Mapping[str, _Place]
     #: From told_apart.
     apart: Mapping[str, str]
+    #: It has an entry for each box, as some scripts write it, so the entries of an image add up.
+    is_by_box: bool
 
     @property
     def size(self) -> int:
@@ -162,7 +170,7 @@ class ExportFile:
             if isinstance(entry, Entry):
                 sample = SampleRow(self._identity(entry), self.file.url, entry.place)
                 sample.given_split = nearest_split([entry.split], self.apart) or split
-                sample.annotation_set = self.scope
+                sample.annotation_set, sample.adds_up = self.scope, self.is_by_box or None
                 self._attach(sample, entry, scratch)
                 if entry.reject:
                     sample.reason, sample.detail = entry.reject[0].value, entry.reject[1]

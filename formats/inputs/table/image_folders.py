@@ -135,9 +135,9 @@ def _may_hold_images(folder: str) -> bool:
 
 def _folders_with(probes: list[str], table: Table, root: str) -> list[str]:
     own = paths.parent(table.file.url)
-    near = [root, *_subfolders(root)]
+    near, starts = [root, *_subfolders(root)], (f"{paths.name(own)}/", f"{paths.name(own)}\\")
     near += [inner for folder in near[1 : _TRIED_FOLDERS + 1] for inner in _subfolders(folder)]
-    near += with_parent(own)[1:] if any(path.startswith(f"{paths.name(own)}/") for path in probes) else []
+    near += with_parent(own)[1:] if any(path.startswith(starts) for path in probes) else []
     apart, below = told_apart(near), {url: url[len(root) + 1 :] for url in near}
     splits = {url: nearest_split(path.split("/"), apart) or split_of_file(path) for url, path in below.items()}
     if not (split := _split_of_table(table)):

@@ -180,6 +180,14 @@ def test_create_ml_gives_centres(tmp_path):
     assert (a["boxes"], b["boxes"], b["boxes_in_pixels"], b["given_split"]) == ([], [20, 10, 100, 50], True, "valid")
 
 
+@pytest.mark.parametrize(("boxes_an_entry", "adds_up"), [(1, True), (2, None)])
+def test_create_ml_with_an_entry_for_each_box(tmp_path, boxes_an_entry, adds_up):
+    boxes = [{"label": "coin", "coordinates": {"x": x, "y": 30, "width": 20, "height": 20}} for x in (20, 60)]
+    entries = [{"image": "a.jpg", "annotations": [box] * boxes_an_entry} for box in boxes]
+    write_json(put_images(tmp_path, "a.jpg") / "annotations.json", entries)
+    assert [row["adds_up"] for row in samples(tmp_path)] == [adds_up] * 2
+
+
 @pytest.mark.parametrize("as_project", [False, True])
 def test_via_regions_take_their_class_from_an_attribute(tmp_path, as_project):
     def write(attributes):

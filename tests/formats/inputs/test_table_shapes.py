@@ -265,3 +265,10 @@ def test_flags_are_classes_even_under_a_name_for_geometry(tmp_path, columns):
     put_images(tmp_path, "1.jpg", "2.jpg")
     rows = read_rows(put(tmp_path / "labels.csv", f"file,{','.join(columns)}\n1.jpg,1,0\n2.jpg,0,1\n"))
     assert [(row["classes"], row["pixel_fields"]) for row in samples_in(rows)] == [([name], None) for name in columns]
+
+
+@pytest.mark.parametrize("slash", ["/", "\\"])
+def test_paths_that_start_with_the_table_s_own_folder(tmp_path, slash):
+    put_images(tmp_path, "set/a/1.jpg", "set/b/2.jpg")
+    table = put(tmp_path / "set/list.csv", "path,label\nset/a/1.jpg,a\nset/b/2.jpg,b\n".replace("/", slash))
+    assert [row["path"] for row in samples_in(read_rows(table))] == [f"{tmp_path}/set/{x}.jpg" for x in ("a/1", "b/2")]
