@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -23,6 +24,10 @@ os.environ.update(
     # Google's library warns of Python's age by today's date, and some tests assert that nothing is printed.
     PYTHONWARNINGS="ignore::FutureWarning:google.api_core._python_version_support",
 )
+
+# Tests that a shell runs in the background ignore Ctrl-C, and would hand that down to the builds that they interrupt.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def refuse_real_stores(event, arguments):

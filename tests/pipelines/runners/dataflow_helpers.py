@@ -1,9 +1,7 @@
 import json
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
@@ -32,10 +30,8 @@ def finish_job(cloud, service, python=sys.executable):
 @contextmanager
 def watching(service, command):
     """A launcher that has submitted its job. After the block it has ended, and has `output` and `messages`."""
-    # Tests that a shell runs in the background ignore Ctrl-C, and would hand that down.
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(list(map(str, command)), **pipes, text=True, preexec_fn=heed_ctrl_c) as run:
+    with subprocess.Popen(list(map(str, command)), **pipes, text=True) as run:
         try:
             while not service.watched.wait(0.1):
                 assert run.poll() is None, run.stderr.read()
