@@ -1,5 +1,6 @@
 """Which folder of annotation files or masks belongs to which folder of images: by shared names, and by theirs."""
 
+import os
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -37,7 +38,10 @@ def subject_of(path: str) -> tuple[str, ...]:
 
 
 def extra_words(folder: str, other: str) -> list[str]:
-    return list(Counter(words_of(folder)) - Counter(words_of(other)))
+    """In their order below the parents that the two share, so that it does not matter where a dataset lies."""
+    words, others = words_of(folder), words_of(other)
+    shared = len(os.path.commonprefix([words, others]))  # noqa: RUF071
+    return list(Counter(words[shared:]) - Counter(others[shared:]))
 
 
 def is_images_folder(name: str) -> bool:

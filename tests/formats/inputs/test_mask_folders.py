@@ -167,15 +167,17 @@ def test_x_and_y_folders_are_images_and_masks(tmp_path):
     assert found == [("test", None, ["mask"]), ("train", None, ["mask"])]
 
 
-def test_the_first_manual_mask_comes_before_the_field_of_view(tmp_path):
+@pytest.mark.parametrize("parent", ["retinas", "manual/2", "2/manual"])
+def test_the_first_manual_mask_comes_before_the_field_of_view_wherever_the_set_lies(tmp_path, parent):
+    root = tmp_path / parent / "drive"
     masks = {
         "mask": "1st_manual/01_manual1.png",
-        "mask_manual_2_nd": "2nd_manual/01_manual2.png",
+        "mask_2_nd_manual": "2nd_manual/01_manual2.png",
         "mask_2": "mask/01_test_mask.png",
     }
     for name in masks.values():
-        put_mask(put_images(tmp_path, "images/01_test.jpg") / name)
-    assert masks_of(tmp_path) == {"images/01_test.jpg": masks}
+        put_mask(put_images(root, "images/01_test.jpg") / name)
+    assert masks_of(root) == {"images/01_test.jpg": masks}
 
 
 @pytest.mark.parametrize(
